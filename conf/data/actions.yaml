@@ -1,0 +1,2 @@
+# Real-valued robot actions, from data.path.
+name: actions

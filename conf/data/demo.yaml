@@ -1,0 +1,2 @@
+# Generated robot motion: needs no files.
+name: demo

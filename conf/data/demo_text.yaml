@@ -1,0 +1,4 @@
+# Generated text: needs no files.
+defaults:
+  - override /tokenizer: byte
+name: demo_text

@@ -1,0 +1,4 @@
+# UTF-8 text, JSON Lines or Parquet, from data.path.
+defaults:
+  - override /tokenizer: byte
+name: text

@@ -1,0 +1,2 @@
+# Quantize, then replay the merges.
+name: merges

@@ -1,0 +1,2 @@
+# Rounded DCT coefficients of each chunk.
+name: dct

@@ -1,0 +1,2 @@
+# Differences from the decoded past, within quantizer.tolerance.
+name: delta

@@ -1,0 +1,2 @@
+# Values on a grid, within quantizer.tolerance.
+name: uniform

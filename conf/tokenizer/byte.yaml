@@ -1,0 +1,4 @@
+# Byte-level BPE.
+name: byte
+atomizers: {text: bytes}
+stages: [adjacent, phrases]

@@ -1,0 +1,4 @@
+# The alphabet of subword, with no merges.
+name: char
+atomizers: {text: characters}
+stages: []

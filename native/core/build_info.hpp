@@ -1,0 +1,7 @@
+#pragma once
+
+namespace tokexp {
+
+const char* compiler_name();
+
+}  // namespace tokexp

@@ -1,0 +1,1 @@
+"""The C++ core: one extension module for each file in native/bindings."""

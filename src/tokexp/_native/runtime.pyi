@@ -1,0 +1,4 @@
+COMPILER: str
+HAS_OPENMP: bool
+
+def team_size(threads: int) -> int: ...

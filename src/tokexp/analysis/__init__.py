@@ -1,0 +1,1 @@
+"""Metrics, extraction around the cutoff, and the bias estimate."""

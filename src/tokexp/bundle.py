@@ -1,0 +1,49 @@
+"""Plain values and arrays: the one form in which fitted state is stored and cached. It never holds a pickle."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.errors import InputError
+from tokexp.files import atomic_file
+
+_VALUES = "values.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    values: dict[str, Any] = field(default_factory=dict)  # anything JSON can hold
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @staticmethod
+    def nest(**parts: "Bundle") -> "Bundle":
+        return Bundle(
+            {name: part.values for name, part in parts.items()},
+            {f"{name}.{key}": array for name, part in parts.items() for key, array in part.arrays.items()},
+        )
+
+    def part(self, name: str) -> "Bundle":
+        """The inverse of `nest`."""
+        prefix = f"{name}."
+        arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
+        return Bundle(self.values[name], arrays)
+
+    def save(self, path: Path) -> None:
+        members: dict[str, Any] = {_VALUES: np.frombuffer(json.dumps(self.values).encode(), np.uint8), **self.arrays}
+        with atomic_file(path) as file:
+            np.savez(file, allow_pickle=False, **members)
+
+    @staticmethod
+    def load(path: Path) -> "Bundle":
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = {name: archive[name] for name in archive.files}
+            return Bundle(json.loads(arrays.pop(_VALUES).tobytes()), arrays)
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+            raise InputError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

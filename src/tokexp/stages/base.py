@@ -1,0 +1,57 @@
+"""What an atomizer hands to the stages, and what a stage hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from tokexp.bundle import Bundle
+from tokexp.settings import Settings
+
+Material = TypeVar("Material")
+
+# Values of train/stop_reason.
+REACHED = "vocab_size"
+NO_RULE_LEFT = "no_rule_left"
+BELOW_MIN_COUNT = "min_count"
+
+
+@dataclass(frozen=True)
+class Atomized(Generic[Material]):
+    alphabet: Bundle  # all that the tokenizer needs beside the merges
+    atom_count: int  # atoms and reserved tokens, so the id of the first merge
+    material: Material  # what the family's stages work on; they may change it
+
+
+@dataclass(frozen=True)
+class StageInput(Generic[Material]):
+    atomized: Atomized[Material]
+    merges: pl.DataFrame  # of the earlier stages
+    settings: Settings
+    is_last: bool  # the last stage trains on to settings.training_limit
+
+    @property
+    def next_token(self) -> int:
+        return self.atomized.atom_count + len(self.merges)
+
+
+@dataclass(frozen=True)
+class StageResult:
+    merges: pl.DataFrame  # the new ones only
+    stop_reason: str
+    threads: int  # the team size that OpenMP really gave
+    counters: dict[str, float] = field(default_factory=dict)  # become train/<stage>_<name>; times end in "seconds"
+
+
+def _accept(settings: Settings) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Stage:
+    run: Callable[[StageInput[Any]], StageResult]
+    reads: tuple[str, ...]  # the dotted keys that make a difference to it
+    # Whether, with these settings, a smaller vocab_size learns a prefix of what a larger one does.
+    is_prefix_stable: Callable[[Settings], bool]
+    check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy

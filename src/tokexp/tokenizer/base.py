@@ -1,0 +1,59 @@
+"""The interface of every tokenizer, and of the atomizers that make them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from tokexp.bundle import Bundle
+from tokexp.corpus import IdSequences
+from tokexp.settings import Settings
+from tokexp.stages.base import Atomized
+
+
+class Tokenizer(ABC):
+    """Options such as `context` and `active_dims` are keywords of the subclasses."""
+
+    merges: pl.DataFrame  # the rules in the vocabulary
+    threads: int | None = None  # for batches; null is all cores
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int:
+        """One more than the highest id."""
+
+    @abstractmethod
+    def encode(self, x: Any) -> list[int]: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> Any: ...
+
+    @abstractmethod
+    def encode_batch(self, xs: Sequence[Any]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def decode_batch(self, batch: Sequence[Sequence[int]]) -> list[Any]: ...
+
+    @abstractmethod
+    def encode_corpus(self, corpus: Any) -> Iterator[IdSequences]:
+        """One sequence for each document, episode or held-out chunk, in order, a block at a time."""
+
+    @abstractmethod
+    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+        """Readable forms of tokens. `merges` is the run's whole table, so they may lie past the cutoff."""
+
+
+def _accept(settings: Settings) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Atomizer:
+    # Fits the alphabet to the training corpus: Cells or Documents.
+    atomize: Callable[[Any, Settings], Atomized[Any]]
+    # From the alphabet and the merges below the cutoff. Both may come from a damaged file: it checks them.
+    build: Callable[[Bundle, pl.DataFrame], Tokenizer]
+    reads: tuple[str, ...] = ()  # the dotted keys that make a difference to it
+    check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy

@@ -1,0 +1,110 @@
+"""What the tokenizers of integer [T, D] matrices share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp.corpus import Cells, IdSequences, ends_of, pieces
+from tokexp.errors import InputError
+from tokexp.tokenizer.base import Tokenizer
+
+ActiveDims = Sequence[int] | Sequence[bool] | NDArray[Any] | None
+
+
+def active_mask(active_dims: ActiveDims, width: int) -> NDArray[np.bool_]:
+    """A mask over the dimensions, from their indices or from a mask."""
+    if active_dims is None:
+        return np.ones(width, bool)
+    given = np.asarray(active_dims)
+    if given.dtype == bool and given.shape == (width,) and given.any():
+        return given
+    is_index_list = given.ndim == 1 and given.size and given.dtype.kind in "iu" and len(np.unique(given)) == given.size
+    if not (is_index_list and given.min() >= 0 and given.max() < width):
+        raise InputError(
+            f"active_dims={given.tolist()} must list distinct dimensions from 0 to {width - 1}, "
+            f"or be {width} booleans, with at least one dimension active."
+        )
+    return np.isin(np.arange(width), given)
+
+
+def active_masks(active_dims: ActiveDims | Sequence[ActiveDims], count: int, width: int) -> NDArray[np.bool_]:
+    """[count, width], from one `active_dims` for the whole batch or one for each sequence."""
+    each: Any = active_dims
+    if each is None or not len(each) or (each[0] is not None and np.ndim(each[0]) == 0):
+        return np.tile(active_mask(each, width), (count, 1))
+    if len(each) != count:
+        raise InputError(f"active_dims has {len(each)} entries for {count} sequences. Give one list, or one for each.")
+    return np.stack([active_mask(one, width) for one in each])
+
+
+def pack_cells(episodes: Sequence[Any], bins: NDArray[np.int64]) -> Cells:
+    """Check the shapes of a caller's episodes. The native core checks their values."""
+    arrays = [np.asarray(episode) for episode in episodes]
+    for index, array in enumerate(arrays):
+        if array.ndim != 2 or array.shape[1] != len(bins) or not len(array) or array.dtype.kind not in "iu":
+            raise InputError(
+                f"Episode {index} is {array.dtype} of shape {array.shape}. "
+                f"Cells are integers of shape [steps, {len(bins)}], with at least one step."
+            )
+        if (changed := np.argwhere(array.astype(np.int32) != array)).size:
+            step, dimension = changed[0]
+            raise InputError(
+                f"Episode {index}, step {step}, dimension {dimension}: {array[step, dimension]} is outside "
+                f"the {bins[dimension]} bins. Values run from 0 to {bins[dimension] - 1}."
+            )
+    values = np.concatenate([np.empty((0, len(bins)), np.int32), *arrays], dtype=np.int32, casting="unsafe")
+    return Cells(values, ends_of([len(array) for array in arrays]), bins)
+
+
+class CellTokenizer(Tokenizer):
+    bins: NDArray[np.int64]
+
+    @abstractmethod
+    def encode_cells(self, cells: Cells) -> IdSequences: ...
+
+    @abstractmethod
+    def decode_cells(self, sequences: IdSequences, active: NDArray[np.bool_]) -> Cells:
+        """`active` is [sequences, D]."""
+
+    @abstractmethod
+    def token_cells(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[NDArray[np.int32]]:
+        """For each token its (step offset, dimension, value) rows, in row-major order."""
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self.bins.sum()) + len(self.merges)
+
+    def encode(self, x: Any) -> list[int]:
+        return self.encode_batch([x])[0]
+
+    def decode(self, ids: Sequence[int], *, active_dims: ActiveDims = None) -> NDArray[Any]:
+        return self.decode_batch([ids], active_dims=[active_dims])[0]
+
+    def encode_batch(self, xs: Sequence[Any]) -> list[list[int]]:
+        return self.encode_cells(pack_cells(xs, self.bins)).to_lists()
+
+    def decode_batch(
+        self, batch: Sequence[Sequence[int]], *, active_dims: ActiveDims | Sequence[ActiveDims] = None
+    ) -> list[NDArray[Any]]:
+        sequences = IdSequences.from_lists(batch)
+        cells = self.decode_cells(sequences, active_masks(active_dims, len(sequences), len(self.bins)))
+        return pieces(cells.values, cells.ends)
+
+    def encode_corpus(self, corpus: Cells) -> Iterator[IdSequences]:
+        yield self.encode_cells(corpus)
+
+    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+        return [_spell(cells) for cells in self.token_cells(tokens, merges)]
+
+
+def _spell(cells: NDArray[np.int32], most: int = 64) -> str:
+    """Such as "t0: d1=3 d2=0 | t2: d1=4"."""
+    steps: dict[int, list[str]] = {}
+    for step, dimension, value in cells[:most].tolist():
+        steps.setdefault(step, []).append(f"d{dimension}={value}")
+    text = " | ".join(f"t{step}: {' '.join(words)}" for step, words in steps.items())
+    return text if len(cells) <= most else f"{text} … ({len(cells)} cells in all)"
