@@ -1,0 +1,1 @@
+"""Corpora from files, from memory or from a generator."""

@@ -1,0 +1,75 @@
+"""From what a user typed (a file, a folder, a glob or a list of them) to files, in a stable order."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tokexp.errors import InputError
+
+PathSpec = str | Path | Sequence[str | Path]
+
+
+def natural_order(path: str | Path) -> list[tuple[list[str | int], str]]:
+    """A sort key under which episode_2 comes before episode_10, whatever the locale and the file system."""
+    return [
+        ([int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", part))], part)
+        for part in Path(path).parts
+    ]
+
+
+def find_files(
+    path: PathSpec, suffixes: Sequence[str], is_dataset: Callable[[Path], bool] = lambda folder: False
+) -> list[Path]:
+    """The files that `path` stands for.
+
+    A folder gives the visible files below it that end in one of `suffixes`, in any letter case. A file that is named
+    or matched by a glob is taken whatever its suffix. A folder that `is_dataset` accepts counts as one file.
+    """
+    entries = [path] if isinstance(path, str | Path) else path
+    if not entries or not all(entries):
+        raise InputError("The data path is empty. Set data.path to a file, a folder or a glob.")
+    endings = tuple(suffix.lower() for suffix in suffixes)
+    files: list[Path] = []
+    for entry in entries:
+        found = dict.fromkeys(file for match in _matches(str(entry)) for file in _below(match, endings, is_dataset))
+        if not found:
+            raise InputError(
+                f"{entry} holds no file that ends in {', '.join(suffixes)}. "
+                "Check that data= names the right kind of data, or name the files with a glob."
+            )
+        files += found
+    return files
+
+
+def _matches(entry: str) -> list[Path]:
+    literal = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if os.path.exists(literal):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return [literal]
+    if not glob.has_magic(entry):
+        raise InputError(f"{entry} does not exist (looked for {literal.absolute()}). Check the path.")
+    # The longest leading part that exists is literal, so that a folder may have brackets in its name.
+    root = next(parent for parent in literal.parents if os.path.isdir(parent))  # noqa: PTH112
+    names = glob.glob(str(literal.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207 (skips hidden files)
+    if not names:
+        raise InputError(f"No file matches {entry} (looked in {root.absolute()}). Check the pattern.")
+    return [root / name for name in sorted(names, key=natural_order)]
+
+
+def _below(
+    path: Path, endings: tuple[str, ...], is_dataset: Callable[[Path], bool], above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    if not path.is_dir() or is_dataset(path):
+        yield path
+        return
+    real = path.resolve()
+    if real in above:  # a link back to a folder that is being read
+        return
+    try:
+        children = [child for child in path.iterdir() if not child.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"Cannot list {path}: {error.strerror}. Check its permissions.") from error
+    for child in sorted(children, key=natural_order):
+        if child.name.lower().endswith(endings) or child.is_dir():
+            yield from _below(child, endings, is_dataset, above | {real})
