@@ -1,0 +1,60 @@
+// Applies adjacent rules: the earliest rule present, leftmost first, until none applies.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "adjacent/pair_map.hpp"
+#include "adjacent/rank_queue.hpp"
+#include "core/monitor.hpp"
+#include "core/types.hpp"
+
+namespace tokexp::adjacent {
+
+struct Rule {
+  Token left;
+  Token right;
+  Token token;
+};
+
+class Encoder {
+ public:
+  // Working memory that one thread reuses from call to call. It is free to make, and fits any Encoder.
+  class Scratch {
+    friend class Encoder;
+
+    struct Node {
+      Token token;
+      uint32_t rank;  // of the rule that joins it to the next node
+      uint32_t previous;
+      uint32_t next;
+    };
+
+    std::vector<Node> nodes;
+    RankQueue queue;
+  };
+
+  // Rules come in the order of their rank. Ids may be any that are not negative, and several rules may make one token.
+  // Of two rules for one pair, the later never applies.
+  explicit Encoder(const std::vector<Rule>& rules);
+
+  // Merges `atoms`, which must not lie in `out`, and appends the ids to `out`. An id that no rule names passes through.
+  // Thread-safe. Long sequences poll `monitor`.
+  void encode(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor = nullptr) const;
+
+ private:
+  static constexpr uint32_t kNoRank = ~uint32_t{0};
+
+  uint32_t rank_of(Token left, Token right) const {
+    const uint32_t* rank = ranks_.find(pair_key(left, right));
+    return rank ? *rank : kNoRank;
+  }
+
+  void encode_short(Span<const Token> atoms, std::vector<Token>& out) const;
+  void encode_long(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor) const;
+
+  PairMap<uint32_t> ranks_;
+  std::vector<Token> tokens_;  // by rank
+};
+
+}  // namespace tokexp::adjacent
