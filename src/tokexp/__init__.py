@@ -1,5 +1,22 @@
 """Sweeps of exact, native tokenizers for text and robot actions."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tokexp.errors import InputError
 
-__all__ = ["InputError"]
+if TYPE_CHECKING:
+    from tokexp.api import load, train
+    from tokexp.tokenizer.base import Tokenizer
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Tokenizer", "load", "train"]
+
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {"load": "tokexp.api", "train": "tokexp.api", "Tokenizer": "tokexp.tokenizer.base"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokexp' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

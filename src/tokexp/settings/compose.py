@@ -1,5 +1,6 @@
 """Settings from plain values, with errors that name the key and the fix."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -50,20 +51,40 @@ def make_settings(overrides: Mapping[str, Any]) -> Settings:
     choices = {"data": "demo", "quantizer": "delta", "encoder": "merges"}
     choices |= {group: overrides[group] for group in GROUPS if group in overrides}
     choices.setdefault("tokenizer", "byte" if choices["data"] in ("text", "demo_text") else "set_bpe")
-    values: dict[str, Any] = {group: _group_file(group, option) for group, option in choices.items()}
-    known = dict(schema_keys())
-    for key in overrides.keys() - set(GROUPS):
-        if key not in known:
-            raise InputError(unknown_key(key))
-        *parents, leaf = key.split(".")
-        section = values
-        for parent in parents:
-            section = section.setdefault(parent, {})
-        section[leaf] = overrides[key]
+    values: dict[str, Any] = {group: group_file(group, option) for group, option in choices.items()}
+    for key, value in overrides.items():
+        if key not in GROUPS:
+            assign(values, key, value)
     return parse_settings(values)
 
 
-def _group_file(group: str, option: str) -> dict[str, Any]:
+def default_values() -> dict[str, Any]:
+    """The schema's defaults, nested, before any group is chosen."""
+    values: dict[str, Any] = {}
+    for key, field in schema_keys():
+        assign(values, key, field.get_default(call_default_factory=True))
+    return values
+
+
+def assign(values: dict[str, Any], key: str, value: Any) -> None:
+    require_key(key)
+    *parents, leaf = key.split(".")
+    for parent in parents:
+        values = values.setdefault(parent, {})
+    values[leaf] = value
+
+
+def require_key(key: str) -> None:
+    if key not in _key_names():
+        raise InputError(unknown_key(key))
+
+
+@functools.cache
+def _key_names() -> frozenset[str]:
+    return frozenset(key for key, _ in schema_keys())
+
+
+def group_file(group: str, option: str) -> dict[str, Any]:
     if option not in group_options(group):
         raise InputError(f"There is no {group}={option}. {suggest(str(option), group_options(group))}")
     values = yaml.safe_load((CONF / group / f"{option}.yaml").read_text(encoding="utf-8"))

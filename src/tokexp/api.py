@@ -1,0 +1,84 @@
+"""`tokexp.load` and `tokexp.train`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokexp.corpus import Corpus
+from tokexp.errors import InputError
+from tokexp.limits import MAX_THREADS
+from tokexp.settings import make_settings
+from tokexp.settings.compose import GROUPS, schema_keys
+from tokexp.tokenizer.base import Tokenizer
+
+
+def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Tokenizer:
+    """The tokenizer of a finished run. `threads` is for its batches; None is all cores."""
+    from tokexp.store.run import Run
+
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads={threads} is not possible. Give 1 to {MAX_THREADS}, or None for all cores.")
+    return Run.finished(Path(folder).expanduser()).tokenizer(threads)
+
+
+def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
+    """Train on all of `data`: strings, real-valued [T, D] episodes, or integer ones with their `bins`.
+
+    Options are config keys: `vocab_size=1024, tokenizer="flat_bpe"`. A nested key goes by its last name
+    (`tolerance=0.01`), in its group (`quantizer={"name": "delta", "order": 2}`) or dotted.
+    """
+    from tokexp.pipeline import training
+    from tokexp.pipeline.checks import check_settings
+
+    name, corpus = _corpus(data, bins)
+    settings = make_settings({"data": name, "analysis.window": 0} | _dotted(options))
+    check_settings(settings)
+    trained = training.train(training.prepare(corpus, settings), settings)
+    tokenizer = trained.parts.build(trained.merges, settings.threads)
+    training.warn_if_short(trained, tokenizer.vocab_size, settings)
+    return tokenizer
+
+
+def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
+    from tokexp import sources
+
+    if isinstance(data, os.PathLike) or not isinstance(data, Iterable):
+        raise InputError(f"train takes strings or arrays in memory, not {data!r}. For files, use the tokexp command.")
+    items = [data] if isinstance(data, str) else data if isinstance(data, np.ndarray) else list(data)
+    if not len(items):
+        raise InputError("There is nothing to train on. Give at least one string or episode.")
+    if isinstance(items[0], str):
+        from tokexp.sources.text import documents_from
+
+        return "text", documents_from(items)
+    if bins is not None:
+        return "cells", sources.cells_from(items, bins)
+    if isinstance(items[0], np.ndarray) and items[0].dtype.kind in "iu":
+        raise InputError(
+            "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
+        )
+    return "actions", sources.episodes_from(items)
+
+
+def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
+    trainable = [key for key, field in schema_keys() if field.description and _shapes_tokenizer(key)]
+    by_leaf = {key.rpartition(".")[2]: key for key in trainable}
+    dotted = {}
+    for name, value in options.items():
+        if name in GROUPS and isinstance(value, Mapping):
+            dotted |= {name if key == "name" else f"{name}.{key}": item for key, item in value.items()}
+        else:
+            dotted[by_leaf.get(name, name)] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    known = dict(schema_keys())
+    if unused := [key for key in dotted if key in known and key not in trainable]:
+        raise InputError(f"{unused[0]} belongs to runs of the tokexp command, and train would ignore it. Leave it out.")
+    return dotted
+
+
+def _shapes_tokenizer(key: str) -> bool:
+    return key in ("vocab_size", "lookahead", "threads", "seed", "data.chunk", "data.stride") or key.startswith(
+        ("quantizer.", "tokenizer.", "encoder.")
+    )

@@ -1,0 +1,38 @@
+"""The identity of a run's input files, and the way back to its splits."""
+
+from tokexp import sources
+from tokexp.corpus import Split
+from tokexp.errors import InputError
+from tokexp.settings import Settings
+from tokexp.settings.paths import relocate
+from tokexp.store.run import Run
+from tokexp.tokenizer.registry import find_atomizer
+
+
+def fingerprint(settings: Settings) -> dict[str, str]:
+    """A hash of the content behind each path key that this run reads. Moving the files does not change it."""
+    hashes = {f"data.{key}": digest for key, digest in sources.fingerprint(settings.data).items()}
+    if "tokenizer.path" in find_atomizer(settings.atomizer).reads and settings.tokenizer.path is not None:
+        from tokexp.tokenizer.pretrained import source_digest
+
+        hashes["tokenizer.path"] = source_digest(settings.tokenizer.path)
+    return hashes
+
+
+def changed_keys(now: dict[str, str], then: dict[str, str]) -> list[str]:
+    return sorted(key for key in now.keys() | then.keys() if now.get(key) != then.get(key))
+
+
+def require_same_data(settings: Settings, expected: dict[str, str]) -> None:
+    if changed := changed_keys(fingerprint(settings), expected):
+        raise InputError(f"The files at {' and '.join(changed)} changed while this job read them. Run it again.")
+
+
+def open_split(run: Run, moved: dict[str, str] | None = None) -> Split:
+    """The very splits that `run` used. `moved` gives new values of data.path and data.test_path."""
+    settings = relocate(run.settings, moved or {})
+    now = {f"data.{key}": digest for key, digest in sources.fingerprint(settings.data).items()}
+    then = {key: digest for key, digest in run.data_fingerprint.items() if key.startswith("data.")}
+    if changed := changed_keys(now, then):
+        raise InputError(f"The files at {' and '.join(changed)} are not those that {run.folder} used. Restore them.")
+    return sources.load_split(settings.data, settings.seed)

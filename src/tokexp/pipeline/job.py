@@ -1,0 +1,128 @@
+"""Run one job and write its folder."""
+
+import logging
+import statistics
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tokexp._native import runtime
+from tokexp.analysis.curve import compression_curve
+from tokexp.analysis.evaluation import Evaluation, Metrics
+from tokexp.analysis.extraction import count_extraction, extract
+from tokexp.corpus import Corpus, Documents, Episodes
+from tokexp.errors import InputError
+from tokexp.pipeline import reuse
+from tokexp.pipeline.checks import check_settings
+from tokexp.pipeline.data import fingerprint
+from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
+from tokexp.settings import Settings
+from tokexp.store.plan import Job
+from tokexp.store.writer import RunWriter
+from tokexp.tokenizer.base import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+def run_job(job: Job) -> Metrics:
+    start = time.perf_counter()
+    settings = job.settings
+    check_settings(settings)
+    data_hashes = fingerprint(settings)
+    cache = reuse.open_cache(settings, data_hashes, enabled=settings.cache and job.may_use_cache)
+    split = reuse.load_split(settings, cache)
+    trained = reuse.train(reuse.prepare(split.train, settings, cache), settings, cache, always=job.must_train)
+    tokenizer = trained.parts.build(trained.merges, settings.threads)
+    warn_if_short(trained, tokenizer.vocab_size, settings)
+
+    sides = {"train": split.train} | ({} if split.test is None else {"test": split.test})
+    evaluations = {name: evaluate(tokenizer, corpus, settings) for name, corpus in sides.items()}
+    extraction = _extraction(trained, tokenizer, settings)
+
+    metrics = _training_metrics(trained, tokenizer, job)
+    for name, evaluation in evaluations.items():
+        metrics |= {f"{name}/{key}": value for key, value in (evaluation.tally.metrics() | evaluation.metrics).items()}
+    metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
+    metrics["analysis/window_complete"] = _check_window(trained, extraction, settings)
+
+    writer = RunWriter(Path(job.folder))
+    writer.write_tokenizer(trained.parts, trained.merges)
+    writer.write_table("extraction", extraction)
+    corpus_atoms = trained.corpus_atoms or evaluations["train"].tally.atoms
+    writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
+    usage = {name: evaluation.tally.counts for name, evaluation in evaluations.items()}
+    writer.write_table("usage", pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **usage}))
+    shown = "test" if "test" in evaluations else "train"
+    writer.write_json("sample", {"split": shown, **evaluations[shown].sample})
+    writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
+    metrics["job/seconds"] = time.perf_counter() - start
+    writer.finish(job, data_hashes, metrics)
+    return metrics
+
+
+def evaluate(tokenizer: Tokenizer, corpus: Corpus, settings: Settings) -> Evaluation:
+    if isinstance(corpus, Documents):
+        from tokexp.analysis.text_metrics import evaluate_text
+
+        return evaluate_text(tokenizer, corpus, settings)
+    from tokexp.analysis.action_metrics import evaluate_actions, evaluate_cells
+
+    if isinstance(corpus, Episodes):
+        return evaluate_actions(tokenizer, corpus, settings)
+    return evaluate_cells(tokenizer, corpus, settings)
+
+
+def _extraction(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> pl.DataFrame:
+    min_count = settings.analysis.min_count
+    if min_count is not None and trained.merges["count"].has_nulls():
+        raise InputError("analysis.min_count needs counts, and imported merges have none. Set it to null.")
+    valid = None if min_count is None else pl.col("count") >= min_count
+    rules = extract(trained.merges, settings.cutoff, settings.analysis.window, valid)
+    forms = tokenizer.describe(rules["token"].to_list(), trained.merges)
+    return rules.with_columns(text=pl.Series(forms, dtype=pl.String))
+
+
+def _check_window(trained: Trained, extraction: pl.DataFrame, settings: Settings) -> bool:
+    """Whether training reached the window's end. An empty side must not pass unnoticed."""
+    window, outside = settings.analysis.window, int(extraction["oov"].sum())
+    past_cutoff = int((trained.merges["token"] >= settings.cutoff).sum())
+    is_complete = not window or past_cutoff >= window
+    if trained.stop_reason == NO_STAGES or window == 0:
+        return is_complete
+    if not is_complete:
+        log.warning(
+            "The merges end before the window does (%s): %d of its %d out-of-vocab rules exist.",
+            trained.stop_reason,
+            past_cutoff,
+            window,
+        )
+    elif outside == 0 or outside == len(extraction):
+        log.warning("The extraction has no rule %s the vocabulary.", "outside" if outside == 0 else "inside")
+    return is_complete
+
+
+def _training_metrics(trained: Trained, tokenizer: Tokenizer, job: Job) -> Metrics:
+    """A reused result has no times of its own, and gives null for them."""
+    profiles = trained.profiles
+
+    def median(values: list[float]) -> float | None:
+        return statistics.median(values) if values else None
+
+    totals = [profile.total_seconds for profile in profiles]
+    phases = ("atomize", *job.settings.tokenizer.stages)
+    return {
+        "train/vocab_size": tokenizer.vocab_size,
+        "train/atom_count": trained.atom_count,
+        "train/stop_reason": trained.stop_reason,
+        "train/cached": not profiles,
+        "train/threads": profiles[0].threads if profiles else runtime.team_size(job.settings.thread_count),
+        "train/side_by_side": job.side_by_side,
+        "train/seconds": median(totals),
+        "train/seconds_min": min(totals, default=None),
+        "train/seconds_max": max(totals, default=None),
+        **{f"train/{phase}_seconds": median([profile.seconds[phase] for profile in profiles]) for phase in phases},
+        "train/peak_rss_mb": max((profile.peak_rss_mb for profile in profiles), default=None),
+    }

@@ -1,0 +1,121 @@
+"""From a training corpus to a merge table: quantizer, atomizer, stages."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tokexp import merges as merge_table
+from tokexp._native import runtime
+from tokexp.bundle import Bundle
+from tokexp.corpus import ABSENT, Cells, Corpus, Documents, Episodes
+from tokexp.errors import InputError
+from tokexp.pipeline import memory
+from tokexp.settings import Settings
+from tokexp.stages.base import REACHED, StageInput
+from tokexp.tokenizer.parts import TokenizerParts
+from tokexp.tokenizer.registry import find_atomizer, find_stage
+
+log = logging.getLogger(__name__)
+
+NO_STAGES = "family_has_no_merges"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    source: Corpus
+    corpus: Cells | Documents  # what the atomizer gets
+    quantizer: Bundle | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How one training went. Nothing here is a result."""
+
+    seconds: dict[str, float]  # by phase: "atomize" and each stage
+    counters: dict[str, float]
+    threads: int
+    peak_rss_mb: float
+
+    @property
+    def total_seconds(self) -> float:
+        return sum(self.seconds.values())
+
+
+@dataclass(frozen=True)
+class Trained:
+    parts: TokenizerParts
+    merges: pl.DataFrame  # those past the cutoff too
+    atom_count: int
+    corpus_atoms: int | None  # the cells trained on; text is counted when it is evaluated
+    stop_reason: str
+    profiles: tuple[Profile, ...]  # one for each time that it was trained here: none if it came from the cache
+
+
+def prepare(corpus: Corpus, settings: Settings) -> Prepared:
+    if isinstance(corpus, Documents):
+        return Prepared(corpus, corpus, None)
+    from tokexp import quantizers
+
+    if isinstance(corpus, Episodes):
+        quantizer, cells = quantizers.fit(corpus, settings)
+        return Prepared(corpus, cells, quantizer)
+    return Prepared(corpus, quantizers.chunk_cells(corpus, settings.data, training=True), None)
+
+
+def train(prepared: Prepared, settings: Settings) -> Trained:
+    # Resolved before the clock starts, since finding them imports them.
+    atomizer = find_atomizer(settings.atomizer)
+    stages = [(name, find_stage(name)) for name in settings.tokenizer.stages]
+    memory.reset_peak()
+    start = time.perf_counter()
+    atomized = atomizer.atomize(prepared.corpus, settings)
+    seconds, counters, teams = {"atomize": time.perf_counter() - start}, {}, []
+    _require_room(atomized.atom_count, settings)
+
+    merges, stop_reason = merge_table.concat([]), NO_STAGES
+    for position, (name, stage) in enumerate(stages, start=1):
+        start = time.perf_counter()
+        result = stage.run(StageInput(atomized, merges, settings, is_last=position == len(stages)))
+        seconds[name] = time.perf_counter() - start
+        merges = merge_table.concat([merges, result.merges])
+        counters |= {f"{name}_{key}": value for key, value in result.counters.items()}
+        if result.stop_reason:  # a stage that is switched off gives none
+            stop_reason = result.stop_reason
+            teams.append(result.threads)
+    if stages and atomized.atom_count + len(merges) >= settings.training_limit:
+        stop_reason = REACHED
+
+    threads = max(teams) if teams else runtime.team_size(settings.thread_count)
+    corpus = prepared.corpus
+    return Trained(
+        TokenizerParts(settings.atomizer, atomized.alphabet, settings.cutoff, prepared.quantizer, settings.encoder),
+        merges,
+        atomized.atom_count,
+        int(np.count_nonzero(corpus.values != ABSENT)) if isinstance(corpus, Cells) else None,
+        stop_reason,
+        (Profile(seconds, counters, threads, memory.peak_rss_mb()),),
+    )
+
+
+def warn_if_short(trained: Trained, reached: int, settings: Settings) -> None:
+    if reached < settings.vocab_size and trained.stop_reason != NO_STAGES:
+        log.warning(
+            "Training stopped early (%s), at %d tokens of vocab_size=%d.",
+            trained.stop_reason,
+            reached,
+            settings.vocab_size,
+        )
+    if not runtime.HAS_OPENMP and settings.thread_count > 1:
+        log.warning("tokexp was built without OpenMP, so it runs on one thread.")
+
+
+def _require_room(atom_count: int, settings: Settings) -> None:
+    if settings.cutoff < atom_count:
+        smallest = atom_count + settings.vocab_size - settings.cutoff
+        raise InputError(
+            f"vocab_size={settings.vocab_size} is below the {atom_count} atoms of this data. "
+            f"The smallest size possible is vocab_size={smallest}."
+        )

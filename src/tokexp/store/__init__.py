@@ -1,0 +1,1 @@
+"""Run and sweep folders: the record that reports, wandb and reruns read."""

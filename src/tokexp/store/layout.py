@@ -1,0 +1,51 @@
+"""The names of the files in run and sweep folders, and the version of their format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tokexp.errors import InputError
+
+FORMAT_VERSION = 1
+
+CONFIG = "config.yaml"
+PROVENANCE = "provenance.json"
+TOKENIZER = "tokenizer.npz"
+MERGES = "merges.parquet"
+METRICS = "metrics.json"  # written last: its presence means that the run is whole
+FAILURE = "failure.json"
+LOG = "job.log"
+LOCK = ".lock"
+
+PLAN = "sweep.json"
+SUMMARY = "summary.parquet"
+REPORT = "report.html"
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is missing or damaged ({cause}). Restore it from a copy, or run the job again.")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise damaged(path, error) from error
+    if not isinstance(value, dict):
+        raise damaged(path, "it holds no JSON object")
+    return value
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    value = read_json(path)
+    require_known_format(value.get("format_version"), path)
+    return value
+
+
+def require_known_format(version: object, path: Path) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise damaged(path, "it has no format version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this tokexp reads up to {FORMAT_VERSION}. Upgrade tokexp."
+        )

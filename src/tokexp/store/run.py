@@ -1,0 +1,177 @@
+"""Reading a run folder. It may be damaged or someone else's, so nothing in it is ever executed or interpolated."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import yaml
+
+from tokexp import merges as merge_table
+from tokexp.analysis.evaluation import Metrics
+from tokexp.bundle import Bundle
+from tokexp.errors import InputError
+from tokexp.settings import Settings, parse_settings
+from tokexp.store import layout
+from tokexp.store.plan import Job
+from tokexp.store.writer import checksum
+from tokexp.tokenizer.base import Tokenizer
+from tokexp.tokenizer.parts import TokenizerParts
+
+Status = Literal["finished", "failed", "missing"]
+MAX_CONFIG_BYTES = 4 * 2**20
+
+
+class Run:
+    """A job's folder. Its results exist only where `status` is "finished"."""
+
+    def __init__(self, folder: Path, planned: Job | None = None) -> None:
+        self.folder = folder
+        self._planned = planned  # stands in for what a job that never started has not written
+
+    @classmethod
+    def finished(cls, folder: Path) -> "Run":
+        """Open a whole run, or say why this is none."""
+        run = cls(folder)
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give a run folder, such as outputs/<date>/<time>/0.")
+        if (folder / layout.PLAN).exists():
+            raise InputError(f"{folder} is a sweep. Give one of its runs, such as {folder / '0'}.")
+        if run.status == "failed":
+            raise InputError(f"The run in {folder} failed: {run.cause}")
+        if run.status == "missing":
+            raise InputError(f"{folder} holds no whole run: it has no {layout.METRICS}. Run or resume its job.")
+        _ = run.provenance  # refuses a newer format
+        return run
+
+    @cached_property
+    def status(self) -> Status:
+        if (self.folder / layout.METRICS).exists():
+            return "finished"
+        return "failed" if (self.folder / layout.FAILURE).exists() else "missing"
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        if self.status == "missing":
+            return {"sweep": self._planned.sweep, "job": self._planned.number} if self._planned else {}
+        return layout.read_versioned(self.folder / (layout.PROVENANCE if self.status == "finished" else layout.FAILURE))
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self._record if self.status == "finished" else {}
+
+    @property
+    def cause(self) -> str | None:
+        """Why the run is not whole."""
+        if self.status == "finished":
+            return None
+        return str(self._record.get("cause")) if self.status == "failed" else "It has not run, or was interrupted."
+
+    @property
+    def is_input_error(self) -> bool:
+        return self._record.get("is_input_error") is True
+
+    @property
+    def sweep_name(self) -> str:
+        return str(self._record.get("sweep", self.folder.name))
+
+    @property
+    def number(self) -> int | None:
+        number = self._record.get("job")
+        return number if isinstance(number, int) else None
+
+    @property
+    def swept_keys(self) -> list[str]:
+        keys = self._planned.swept_keys if self._planned else self._record.get("swept_keys")
+        return [str(key) for key in keys] if isinstance(keys, list) else []
+
+    @property
+    def data_fingerprint(self) -> dict[str, str]:
+        hashes = self.provenance.get("data_fingerprint")
+        if not isinstance(hashes, dict):
+            raise layout.damaged(self.folder / layout.PROVENANCE, "it has no data fingerprint")
+        return hashes
+
+    @cached_property
+    def settings(self) -> Settings:
+        path = self.folder / layout.CONFIG
+        if self._planned is not None and self.status != "finished":
+            return self._planned.settings
+        _ = self._record
+        with _reading(path):
+            if path.stat().st_size > MAX_CONFIG_BYTES:
+                raise ValueError(f"it is larger than {MAX_CONFIG_BYTES} bytes")
+            return parse_settings(yaml.load(path.read_bytes(), _PlainLoader))
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        if self.status != "finished":
+            return {}
+        _ = self._record
+        metrics = layout.read_json(self.folder / layout.METRICS)
+        if not metrics or any(isinstance(value, list | dict) for value in metrics.values()):
+            raise layout.damaged(self.folder / layout.METRICS, "it is not one flat object of metrics")
+        return metrics
+
+    @property
+    def merges(self) -> pl.DataFrame:
+        return self.table("merges", *merge_table.SCHEMA)
+
+    @property
+    def extraction(self) -> pl.DataFrame:
+        return self.table("extraction", *merge_table.SCHEMA, "filtered", "oov", "reachable", "text")
+
+    @property
+    def curve(self) -> pl.DataFrame:
+        return self.table("curve", "vocab_size", "tokens", "compression")
+
+    @property
+    def usage(self) -> pl.DataFrame:
+        """How often each token occurs: token, train and, with held-out data, test."""
+        return self.table("usage", "token", "train")
+
+    @property
+    def sample(self) -> dict[str, Any]:
+        return layout.read_json(self.folder / "sample.json")
+
+    def table(self, name: str, *required_columns: str) -> pl.DataFrame:
+        path = self.folder / f"{name}.parquet"
+        with _reading(path):
+            table = pl.read_parquet(path.read_bytes())
+            if missing := [column for column in required_columns if column not in table.columns]:
+                raise ValueError(f"it has no column {missing[0]}")
+            return table
+
+    def tokenizer(self, threads: int | None = None) -> Tokenizer:
+        checksums = self.provenance.get("checksums")
+        for path in (self.folder / layout.TOKENIZER, self.folder / layout.MERGES):
+            with _reading(path):
+                if not isinstance(checksums, dict) or checksum(path) != checksums.get(path.name):
+                    raise ValueError(f"it does not match its checksum in {layout.PROVENANCE}")
+        path = self.folder / layout.TOKENIZER
+        bundle, merges = Bundle.load(path), self.merges
+        with _reading(path):
+            version = bundle.values["format_version"]
+        layout.require_known_format(version, path)
+        with _reading(path):
+            return TokenizerParts.from_bundle(bundle).build(merges, threads)
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Refuses aliases too: tokexp writes none, and a few lines of them can stand for gigabytes."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+            raise ValueError("it holds a YAML alias")
+        return super().compose_node(parent, index)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong with a file's content is that file's damage."""
+    try:
+        yield
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise layout.damaged(path, error if isinstance(error, ValueError | OSError) else repr(error)) from error

@@ -1,0 +1,74 @@
+"""Sets of runs: finding them, what varies between them, and their summary table."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tokexp.errors import InputError
+from tokexp.settings.flat import changed_from_defaults, flatten
+from tokexp.store import layout
+from tokexp.store.plan import Plan
+from tokexp.store.run import Run
+
+
+def sweep_runs(folder: Path) -> list[Run]:
+    """Every planned job, those that have not run too."""
+    plan = Plan.load(folder)
+    return [Run(folder / str(number), plan.job(folder, number)) for number in range(len(plan.points))]
+
+
+def find_runs(folders: Iterable[Path]) -> list[Run]:
+    """The runs in run folders, sweep folders and folders of those, each once."""
+    runs: dict[Path, Run] = {}
+    for folder in folders:
+        found = _runs_below(folder) if folder.is_dir() else []
+        if not found:
+            raise InputError(f"{folder} holds no run or sweep. Give a folder that tokexp wrote, as under ./outputs.")
+        for run in found:
+            runs.setdefault(run.folder.resolve(), run)
+    return list(runs.values())
+
+
+def _runs_below(folder: Path, depth: int = 3) -> list[Run]:
+    if (folder / layout.PLAN).exists():
+        return sweep_runs(folder)
+    if (folder / layout.CONFIG).exists() and any(
+        (folder / name).exists() for name in (layout.PROVENANCE, layout.FAILURE, layout.LOG)
+    ):
+        return [Run(folder)]
+    children = sorted((path for path in folder.iterdir() if path.is_dir()), key=lambda p: (len(p.name), p.name))
+    return [run for child in children for run in _runs_below(child, depth - 1)] if depth else []
+
+
+def varying_keys(runs: Sequence[Run]) -> list[str]:
+    """The keys that were really swept: not those that only follow a group, such as a family's default lookahead."""
+    declared = list(dict.fromkeys(key for run in runs for key in run.swept_keys))
+    if len({run.sweep_name for run in runs}) > 1:
+        chosen = {key for run in runs for key in changed_from_defaults(run.settings)}
+        declared += [key for key in flatten(runs[0].settings) if key in chosen and key not in declared]
+    values = [flatten(run.settings) for run in runs]
+    return [key for key in declared if len({json.dumps(one.get(key)) for one in values}) > 1]
+
+
+def summary_table(runs: Sequence[Run], keys: Sequence[str]) -> pl.DataFrame:
+    """A row a run: job, `keys`, status, error, then every metric."""
+    flat = [flatten(run.settings) for run in runs]
+    columns: dict[str, list[Any]] = {"job": [run.number for run in runs]}
+    columns |= {key: [values.get(key) for values in flat] for key in keys}
+    columns |= {"status": [run.status for run in runs], "error": [run.cause for run in runs]}
+    for name in dict.fromkeys(name for run in runs for name in run.metrics):
+        columns[name] = [run.metrics.get(name) for run in runs]
+    return pl.DataFrame([_column(name, values) for name, values in columns.items()])
+
+
+def _column(name: str, values: list[Any]) -> pl.Series:
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {bool} or kinds == {int}:
+        return pl.Series(name, values)
+    if kinds <= {int, float} and name != "error":
+        return pl.Series(name, values, pl.Float64)
+    texts = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
+    return pl.Series(name, texts, pl.String)

@@ -1,0 +1,60 @@
+"""Writing a run's results."""
+
+import io
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+import xxhash
+
+from tokexp import files
+from tokexp.analysis.evaluation import Metrics
+from tokexp.bundle import Bundle
+from tokexp.store import layout, provenance
+from tokexp.store.plan import Job
+from tokexp.tokenizer.parts import TokenizerParts
+
+
+def write_parquet(path: Path, table: pl.DataFrame) -> None:
+    # Through memory, so that a full disk surfaces as the OSError that it is.
+    buffer = io.BytesIO()
+    table.write_parquet(buffer)
+    with files.atomic_file(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def checksum(path: Path) -> str:
+    return xxhash.xxh3_128_hexdigest(path.read_bytes())
+
+
+class RunWriter:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def write_table(self, name: str, table: pl.DataFrame) -> None:
+        write_parquet(self.folder / f"{name}.parquet", table)
+
+    def write_json(self, name: str, value: object) -> None:
+        files.write_json(self.folder / f"{name}.json", value)
+
+    def write_tokenizer(self, parts: TokenizerParts, merges: pl.DataFrame) -> None:
+        bundle = parts.to_bundle()
+        Bundle(bundle.values | {"format_version": layout.FORMAT_VERSION}, bundle.arrays).save(
+            self.folder / layout.TOKENIZER
+        )
+        write_parquet(self.folder / layout.MERGES, merges)
+
+    def finish(self, job: Job, data_fingerprint: dict[str, str], metrics: Metrics) -> None:
+        record = {
+            "format_version": layout.FORMAT_VERSION,
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "sweep": job.sweep,
+            "job": job.number,
+            "swept_keys": job.swept_keys,
+            **provenance.software(),
+            "machine": provenance.machine(),
+            "data_fingerprint": data_fingerprint,
+            "checksums": {name: checksum(self.folder / name) for name in (layout.TOKENIZER, layout.MERGES)},
+        }
+        files.write_json(self.folder / layout.PROVENANCE, record)
+        files.write_json(self.folder / layout.METRICS, metrics)
