@@ -1,0 +1,35 @@
+"""Corpora from arrays in memory."""
+
+from typing import Any
+
+import numpy as np
+
+from tokexp.corpus import Cells, Episodes
+from tokexp.errors import InputError
+from tokexp.sources.joining import join_actions, join_cells
+from tokexp.sources.recording import Recording, from_array, from_episodes, whole_numbers
+
+_PLACE = "The data"
+
+
+def episodes_from(arrays: Any) -> Episodes:
+    """From a list of [T, D] arrays, or one array of [T, D] or [E, T, D]."""
+    return join_actions([_recording(arrays)])
+
+
+def cells_from(arrays: Any, bins: Any) -> Cells:
+    """Like `episodes_from`. `bins` is a count for each dimension, or one count for them all."""
+    recording = _recording(arrays)
+    counts = np.full(recording.width, bins) if np.ndim(bins) == 0 else np.asarray(bins)
+    return join_cells([(recording, whole_numbers(counts, "bins", _PLACE))])
+
+
+def _recording(arrays: Any) -> Recording:
+    if hasattr(arrays, "__array__") and (array := np.asarray(arrays)).dtype != object:
+        return from_array(array, _PLACE)
+    try:
+        items = list(arrays)
+    except TypeError:
+        raise InputError(f"{_PLACE} is a {type(arrays).__name__}. Give a list of [steps, dimensions] arrays.") from None
+    is_list_of_steps = bool(items) and isinstance(items[0], list | tuple) and any(map(np.isscalar, items[0][:1]))
+    return from_episodes([items] if is_list_of_steps else items, _PLACE)

@@ -1,0 +1,124 @@
+"""From the data settings to a corpus, its split and its fingerprint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from tokexp.corpus import Cells, Corpus, Documents, Episodes, Split
+from tokexp.errors import InputError
+from tokexp.settings.data import DataSettings
+from tokexp.sources.demo import demo_episodes
+from tokexp.sources.formats import find_datasets
+from tokexp.sources.joining import join_actions, join_cells
+from tokexp.sources.numpy_files import read_cells
+from tokexp.sources.paths import PathSpec, find_files
+from tokexp.sources.recording import Recording, reading
+from tokexp.sources.splitting import select, split_episodes
+
+
+def load_split(data: DataSettings, seed: int) -> Split:
+    if data.test_path is not None:
+        return _read_both(_path(data), data.test_path, data)
+    corpus = _generate(data, seed) if data.is_generated else read_corpus(_path(data), data)
+    if isinstance(corpus, Documents):
+        from tokexp.sources.text import split_documents
+
+        return split_documents(corpus, data.holdout, seed)
+    return split_episodes(corpus, data.holdout, seed)
+
+
+def read_corpus(path: PathSpec, data: DataSettings) -> Corpus:
+    """All of `path`, read as the kind of data that `data` names."""
+    if data.kind == "text":
+        from tokexp.sources.text import read_documents
+
+        return read_documents(path, data)
+    if data.is_real_valued:
+        return join_actions(_read_actions(path, data))
+    return join_cells([read_cells(file, data) for file in _files(path, data)])
+
+
+def fingerprint(data: DataSettings) -> dict[str, str]:
+    """A hash of what `path` and `test_path` hold. It follows content and order, not names or places."""
+    if data.is_generated:
+        return {}
+    paths = {"path": _path(data), "test_path": data.test_path}
+    return {key: _hash_path(path, data) for key, path in paths.items() if path is not None}
+
+
+def _path(data: DataSettings) -> PathSpec:
+    if data.path is None:
+        raise InputError(f"data={data.name} reads files. Set data.path to a file, a folder or a glob.")
+    return data.path
+
+
+def _generate(data: DataSettings, seed: int) -> Corpus:
+    if data.kind == "text":
+        from tokexp.sources.text import demo_documents
+
+        return demo_documents(seed)
+    return demo_episodes(seed)
+
+
+def _files(path: PathSpec, data: DataSettings) -> Sequence[Path]:
+    """Of text or cells."""
+    if data.kind == "text":
+        from tokexp.sources.text import text_files
+
+        return text_files(path)
+    return find_files(path, [".npz"])
+
+
+def _read_actions(path: PathSpec, data: DataSettings) -> list[Recording]:
+    return [form.read(file, data) for file, form in find_datasets(path)]
+
+
+def _read_both(path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
+    """Held-out steps get the dimensions and bins of the training data."""
+    if data.kind == "text":
+        return Split(read_corpus(path, data), read_corpus(test_path, data))
+    both: Episodes | Cells
+    if data.is_real_valued:
+        train = _read_actions(path, data)
+        both = join_actions(train + _read_actions(test_path, data))
+    else:
+        parts = [read_cells(file, data) for file in _files(path, data)]
+        train = [recording for recording, _ in parts]
+        both = join_cells(parts + [read_cells(file, data) for file in _files(test_path, data)])
+    is_train = np.arange(len(both)) < sum(len(recording.ends) for recording in train)
+    if (unseen := np.flatnonzero(both.active.any(axis=0) & ~both.active[is_train].any(axis=0))).size:
+        raise InputError(
+            f"data.test_path ({test_path}) has dimension {unseen[0]}, which no training episode has. "
+            "Hold out data of the same robots."
+        )
+    return Split(select(both, is_train), select(both, ~is_train))
+
+
+def _hash_path(path: PathSpec, data: DataSettings) -> str:
+    if data.is_real_valued:
+        digests = [
+            _hash_recording(form.read(file, data)) if form.may_hold_images else _hash_file(file)
+            for file, form in find_datasets(path)
+        ]
+    else:
+        digests = [_hash_file(file) for file in _files(path, data)]
+    return xxhash.xxh3_128_hexdigest(b"".join(digests))
+
+
+def _hash_file(file: Path) -> bytes:
+    """The suffix counts too: it decides how the bytes are read."""
+    name = file.name.lower()
+    digest = xxhash.xxh3_128(Path(name.removesuffix(".gz")).suffix.encode(errors="replace") + b"\0")
+    with reading(file, "a file"), file.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.digest()
+
+
+def _hash_recording(recording: Recording) -> bytes:
+    digest = xxhash.xxh3_128(repr((recording.values.dtype.str, recording.values.shape, recording.names)).encode())
+    digest.update(np.ascontiguousarray(recording.values).data)
+    digest.update(recording.ends.data)
+    return digest.digest()

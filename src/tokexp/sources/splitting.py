@@ -1,0 +1,42 @@
+"""The seeded split into training and held-out episodes."""
+
+import logging
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.corpus import Cells, Episodes, Split, ends_of, lengths_of
+
+logger = logging.getLogger(__name__)
+Steps = TypeVar("Steps", Episodes, Cells)
+
+
+def held_out(count: int, holdout: float, seed: int) -> NDArray[np.bool_]:
+    """Which of `count` items are held out: the nearest whole share, at least one and never all."""
+    mask = np.zeros(count, bool)
+    if holdout > 0 and count > 1:
+        # numpy keeps a bit generator's raw stream fixed between releases, but not its shuffles.
+        order = np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable")
+        mask[order[: min(max(round(holdout * count), 1), count - 1)]] = True
+    return mask
+
+
+def split_episodes(corpus: Steps, holdout: float, seed: int) -> Split:
+    """Both sides keep the order of the corpus."""
+    mask = held_out(len(corpus), holdout, seed)
+    if mask.any():
+        return Split(select(corpus, ~mask), select(corpus, mask))
+    if holdout > 0:
+        logger.warning(
+            "The data is a single episode, so nothing is held out. "
+            "Add episodes, or set data.episode_column or data.test_path."
+        )
+    return Split(corpus, None)
+
+
+def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
+    lengths = lengths_of(corpus.ends)
+    values = np.compress(np.repeat(keep, lengths), corpus.values, axis=0)
+    return replace(corpus, values=values, ends=ends_of(lengths[keep]))

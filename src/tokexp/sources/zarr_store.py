@@ -1,0 +1,37 @@
+"""Zarr stores, as Diffusion Policy's replay buffer lays them out."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.errors import InputError, import_extra
+from tokexp.settings.data import DataSettings
+from tokexp.sources.keys import choose_key, listing
+from tokexp.sources.recording import Recording, from_array, reading, require_room
+
+
+def read_zarr(path: Path, data: DataSettings) -> Recording:
+    zarr = import_extra("zarr", "zarr", f"Reading {path}")
+    with reading(path, "a Zarr store"):
+        is_folder = path.is_dir()
+        store = zarr.storage.LocalStore(path, read_only=True) if is_folder else zarr.storage.ZipStore(path, mode="r")
+        with store:
+            root = zarr.open(store, mode="r")
+            if isinstance(root, zarr.Array):
+                return from_array(_read_array(root, path), str(path))
+            arrays = {key: node for key, node in sorted(root.members(max_depth=8)) if isinstance(node, zarr.Array)}
+            ends = [key for key in arrays if key.rpartition("/")[2] == "episode_ends"]
+            key = choose_key([key for key in arrays if key not in ends], data.key, path)
+            values = _read_array(arrays[key], path)
+            if not ends and values.ndim == 3:
+                return from_array(values, str(path))
+            if len(ends) != 1:
+                raise InputError(f"{path} needs one array meta/episode_ends. It holds {listing(arrays)}.")
+            return from_array(values, str(path), _read_array(arrays[ends[0]], path))
+
+
+def _read_array(array: Any, path: Path) -> NDArray[Any]:
+    require_room(array.shape, array.dtype.itemsize, f"{array.path} in {path}")
+    return np.asarray(array[...])
