@@ -1,0 +1,190 @@
+"""Readers of one file of plain text, JSON Lines or Parquet, a block at a time."""
+
+import codecs
+import gzip
+import json
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+
+from tokexp import limits
+from tokexp.corpus import TextBlock
+from tokexp.errors import InputError, suggest
+from tokexp.settings.data import DataSettings
+
+BLOCK_BYTES = 2**20
+DEFAULT_KEY = "text"
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_PARQUET_ROWS = 2048
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def read_file(path: Path, data: DataSettings) -> Iterator[TextBlock]:
+    name = path.name.lower().removesuffix(".gz")
+    key = DEFAULT_KEY if data.key is None else data.key
+    if name.endswith(".parquet"):
+        blocks = pack(_parquet_documents(path, key))
+    elif name.endswith(_JSON_SUFFIXES):
+        blocks = pack(_json_documents(path, key))
+    else:
+        blocks = _lines(path) if data.unit == "line" else _whole_file(path)
+    has_text = False
+    try:
+        for block in blocks:
+            has_text = has_text or bool(block.data)
+            yield block
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is truncated or is not gzip ({error}). Copy or compress it again.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the file.") from error
+    if not has_text:
+        raise InputError(f"{path} is empty: it holds no text. Restore it, or leave it out of the data path.")
+
+
+def pack(documents: Iterable[bytes]) -> Iterator[TextBlock]:
+    batch: list[bytes] = []
+    size = 0
+    for document in documents:
+        batch.append(document)
+        size += len(document) + 8
+        if size >= BLOCK_BYTES:
+            yield TextBlock.of(batch)
+            batch, size = [], 0
+    if batch:
+        yield TextBlock.of(batch)
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _utf8_chunks(path: Path) -> Iterator[bytes]:
+    """The file's bytes, checked, cut between characters and without a byte order mark."""
+    offset, rest = 0, b""
+    with _open(path) as file:
+        while (fresh := file.read(BLOCK_BYTES)) or rest:
+            chunk = rest + fresh
+            try:
+                _, size = codecs.utf_8_decode(chunk, "strict", not fresh)
+            except UnicodeDecodeError as error:
+                raise InputError(
+                    f"{path} is not UTF-8: {error.reason} at byte offset {offset + error.start} "
+                    f"(0x{chunk[error.start]:02x}). Save it as UTF-8 text, or convert it with iconv."
+                ) from None
+            start = len(codecs.BOM_UTF8) if offset == 0 and chunk.startswith(codecs.BOM_UTF8) else 0
+            offset, rest = offset + size, chunk[size:]
+            if size > start:
+                yield chunk[start:size]
+
+
+def _with_more(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Each chunk, and whether another follows."""
+    chunk = next(chunks, None)
+    while chunk is not None:
+        following = next(chunks, None)
+        yield chunk, following is not None
+        chunk = following
+
+
+def _whole_file(path: Path) -> Iterator[TextBlock]:
+    for chunk, has_more in _with_more(_utf8_chunks(path)):
+        yield TextBlock(chunk, np.array([len(chunk)], np.int64), is_open=has_more)
+
+
+def _lines(path: Path) -> Iterator[TextBlock]:
+    """Blocks of whole lines, each with its line end."""
+    held: list[bytes] = []  # the start of a line
+    lines_before = 0
+    for chunk, has_more in _with_more(_utf8_chunks(path)):
+        ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n")) + 1
+        if not has_more and not chunk.endswith(b"\n"):
+            ends = np.append(ends, len(chunk))
+        held_size = sum(map(len, held))
+        # Only a line that spans chunks can be too long.
+        if held_size + (ends[0] if len(ends) else len(chunk)) > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"{path}, line {lines_before + 1} is longer than the limit of {limits.MAX_LINE_BYTES:,} bytes. "
+                "Break it into lines; plain text of any shape can be read with data.unit=file."
+            )
+        if len(ends):
+            yield TextBlock(b"".join([*held, memoryview(chunk)[: ends[-1]]]), ends + held_size)
+            held = [chunk[ends[-1] :]]
+            lines_before += len(ends)
+        else:
+            held.append(chunk)
+
+
+def _json_documents(path: Path, key: str) -> Iterator[bytes]:
+    lines = (line for block in _lines(path) for line in block.documents())
+    for number, line in enumerate(lines, start=1):
+        if line.isspace():
+            continue
+        try:
+            yield _text_of(json.loads(line.decode()), key).encode()
+        except InputError as error:
+            raise InputError(f"{path}, line {number} {error}") from None
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{path}, line {number} holds half of a surrogate pair (\\u{ord(error.object[error.start]):04x}), "
+                "which is not text. Mend or remove that escape."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            raise InputError(
+                f"{path}, line {number} is not whole JSON ({reason}). JSON Lines holds one object on each line: "
+                "check that the file is not truncated, and convert an array or indented JSON with jq -c."
+            ) from None
+
+
+def _text_of(record: object, key: str) -> str:
+    if not isinstance(record, dict):
+        raise InputError(f'is not a JSON object. Write one record a line, as in {{"{key}": "..."}}.')
+    if key not in record:
+        raise InputError(f"has no field {key!r}. {_key_hint(key, list(record))}")
+    text = record[key]
+    if not isinstance(text, str):
+        kind = "null" if text is None else type(text).__name__
+        raise InputError(f"has {kind} in the field {key!r}, not text. Mend that record, or set data.key.")
+    return text
+
+
+def _key_hint(key: str, names: list[str]) -> str:
+    return f"Set data.key to the one that holds the text. {suggest(key, names)}" if names else "It has none at all."
+
+
+def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
+    import polars as pl
+
+    with ExitStack() as stack:
+        source = path
+        # A name such as x.parquet.gz also stands for Parquet that is compressed inside.
+        if stack.enter_context(path.open("rb")).read(2) == _GZIP_MAGIC:
+            unpacked = stack.enter_context(tempfile.NamedTemporaryFile())  # Parquet is read from its end
+            shutil.copyfileobj(stack.enter_context(gzip.open(path)), unpacked)
+            unpacked.flush()
+            source = Path(unpacked.name)
+        try:
+            table = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
+            schema = table.collect_schema()
+            if key not in schema:
+                raise InputError(f"{path} has no column {key!r}. {_key_hint(key, schema.names())}")
+            if schema[key] not in (pl.String, pl.Categorical, pl.Enum):
+                raise InputError(f"{path} has {schema[key]} in the column {key!r}, not text. Set data.key.")
+            column = table.select(pl.nth(schema.names().index(key)).cast(pl.String).cast(pl.Binary))
+            rows_before = 0
+            for batch in column.collect_batches(chunk_size=_PARQUET_ROWS):
+                texts = batch.to_series().to_list()
+                if None in texts:
+                    row = rows_before + texts.index(None)
+                    raise InputError(f"{path}, row {row} has null in the column {key!r}. Mend or remove that row.")
+                rows_before += len(texts)
+                yield from texts
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{path} is truncated or is not Parquet ({reason}). Copy or write it again.") from error
