@@ -30,7 +30,9 @@ def log_run(run: Run) -> None:
             project=run.settings.wandb.project,
             group=run.sweep_name,
             config=flatten(run.settings),
-            settings=wandb.Settings(silent=True, console="off"),
+            settings=wandb.Settings(
+                silent=True, console="off", x_disable_machine_info=True, x_disable_stats=True, x_disable_meta=True
+            ),
         ) as tracked:
             tracked.log(dict(run.metrics))
         write_json(run.folder / "wandb" / "logged.json", {"status": run.status})
