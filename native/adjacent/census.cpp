@@ -1,0 +1,121 @@
+#include "adjacent/census.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tokexp::adjacent {
+namespace {
+
+constexpr size_t kGrain = 1 << 16;
+constexpr size_t kPollEvery = 1 << 20;
+constexpr size_t kMostDensePairs = 1 << 20;
+constexpr Position kUnlisted = ~Position{0};
+
+struct Tally {
+  int64_t count = 0;
+  Position matches = 0;
+  Position cursor = kUnlisted;  // where the next position goes
+};
+
+// What PairMap<Tally> does, without hashing, for a small alphabet.
+class DenseTable {
+ public:
+  explicit DenseTable(size_t tokens) : tokens_(tokens), tallies_(tokens * tokens) {}
+
+  Tally& operator[](PairKey key) { return tallies_[left_of(key) * tokens_ + right_of(key)]; }
+  void reserve(size_t) {}
+  size_t size() const { return tallies_.size(); }
+
+  template <class Visit>
+  void for_each(Visit&& visit) {
+    for (size_t at = 0; at < tallies_.size(); ++at) {
+      if (tallies_[at].count == 0) continue;
+      visit(pair_key(static_cast<Token>(at / tokens_), static_cast<Token>(at % tokens_)), tallies_[at]);
+    }
+  }
+
+ private:
+  size_t tokens_;
+  std::vector<Tally> tallies_;
+};
+
+template <class Visit>
+void visit_pairs(const Layout& layout, size_t part, size_t parts, Monitor& monitor, Visit&& visit) {
+  const size_t pairs = layout.slots.size() - 1, end = pairs * (part + 1) / parts;
+  const Token* slots = layout.slots.data();
+  for (size_t at = pairs * part / parts; at < end; monitor.poll()) {
+    for (const size_t stop = std::min(end, at + kPollEvery); at < stop; ++at) {
+      if ((slots[at] | slots[at + 1]) >= 0) visit(pair_key(slots[at], slots[at + 1]), static_cast<Position>(at));
+    }
+  }
+}
+
+// A counting sort of the positions by pair. Each part of the layout has a table of its own.
+template <class Table>
+void sort_by_pair(const Layout& layout, PairIndex& index, std::vector<Table> tables, Team& team) {
+  const size_t parts = tables.size();
+  const bool divisible = layout.slots.size() >= 2 * kGrain;
+  team.run(parts, divisible, [&](size_t part, int) {
+    Table& table = tables[part];
+    visit_pairs(layout, part, parts, team.monitor(), [&](PairKey key, Position at) {
+      Tally& tally = table[key];
+      tally.count += layout.weight(at);
+      ++tally.matches;
+    });
+  });
+
+  // The first table takes the totals. In the others, `matches` becomes the number in the parts before.
+  Table& totals = tables[0];
+  for (size_t part = 1; part < parts; ++part) {
+    totals.reserve(tables[part].size());
+    tables[part].for_each([&](PairKey key, Tally& tally) {
+      Tally& total = totals[key];
+      total.count += tally.count;
+      tally.matches = std::exchange(total.matches, total.matches + tally.matches);
+    });
+    team.monitor().poll();
+  }
+  Position listed = 0;
+  size_t kept = 0;
+  totals.for_each([&](PairKey key, Tally& total) {
+    if (total.count < index.floor || !index.fits(key)) return;
+    total.cursor = std::exchange(listed, listed + total.matches);
+    ++kept;
+  });
+  Position* list = index.add_list(listed);
+  index.pairs.reserve(kept);
+  totals.for_each([&](PairKey key, const Tally& total) {
+    if (total.cursor != kUnlisted) index.pairs[key] = {total.count, {list + total.cursor, total.matches}};
+  });
+
+  team.run(parts, divisible, [&](size_t part, int) {
+    Table& table = tables[part];
+    if (part > 0) {
+      table.for_each([&](PairKey key, Tally& tally) {
+        if (const Pair* pair = index.pairs.find(key)) {
+          tally.cursor = static_cast<Position>(pair->positions.data - list) + tally.matches;
+        }
+      });
+    }
+    visit_pairs(layout, part, parts, team.monitor(), [&](PairKey key, Position at) {
+      Tally& tally = table[key];
+      if (tally.cursor != kUnlisted) list[tally.cursor++] = at;
+    });
+  });
+}
+
+}  // namespace
+
+void take_census(const Layout& layout, PairIndex& index, Team& team) {
+  const size_t tokens = index.atoms.size(), slots = layout.slots.size();
+  if (tokens * tokens <= std::min(slots, kMostDensePairs)) {
+    const size_t parts = team.parts(slots, std::max(kGrain, 2 * tokens * tokens));
+    std::vector<DenseTable> tables;
+    while (tables.size() < parts) tables.emplace_back(tokens);
+    sort_by_pair(layout, index, std::move(tables), team);
+  } else {
+    sort_by_pair(layout, index, std::vector<PairMap<Tally>>(team.parts(slots, kGrain)), team);
+  }
+}
+
+}  // namespace tokexp::adjacent

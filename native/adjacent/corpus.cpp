@@ -1,0 +1,226 @@
+#include "adjacent/corpus.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tokexp::adjacent {
+namespace {
+
+constexpr int kBefore = 0, kAfter = 1;
+constexpr size_t kGrain = 1024;
+constexpr size_t kPrefetchDistance = 24;
+constexpr Position kUnlisted = ~Position{0};
+
+PairKey beside(int side, Token neighbour, Token token) {
+  return side == kBefore ? pair_key(neighbour, token) : pair_key(token, neighbour);
+}
+
+}  // namespace
+
+Corpus::Corpus(Layout layout, Token token_count, int64_t max_atoms) : layout_(std::move(layout)) {
+  index_.max_atoms = max_atoms;
+  index_.atoms.assign(token_count, 1);
+}
+
+std::vector<Candidate> Corpus::recount(int64_t floor, Team& team) {
+  index_.floor = floor;
+  index_.pairs = {};
+  index_.lists.clear();
+  if (!std::exchange(is_fresh_, true)) layout_ = compact(layout_, spans_.data() + 1);
+  spans_.assign(index_.atoms.size() + 1, 1);
+  take_census(layout_, index_, team);
+  std::vector<Candidate> kept;
+  index_.pairs.for_each([&](PairKey key, const Pair& pair) { kept.push_back({pair.count, key}); });
+  return kept;
+}
+
+int64_t Corpus::merge(PairKey key, Team& team) {
+  const Token left = left_of(key), right = right_of(key);
+  const Span<const Position> positions = index_.pairs.find(key)->positions;
+  spans_.push_back(spans_[left + 1] + spans_[right + 1]);
+  index_.atoms.push_back(index_.atoms[left] + index_.atoms[right]);
+  is_fresh_ = false;
+
+  const size_t parts = divide(positions, spans_.back(), team);
+  const bool divisible = positions.size >= 2 * kGrain;
+  team.run(parts, divisible, [&](size_t part, int) { replace(key, parts_[part]); });
+  add_up(parts);
+  Position* list = update_pairs(key);
+  team.run(parts, divisible, [&](size_t part, int) { list_matches(parts_[part], list); });
+
+  if (in_trial_) {
+    journal_.steps.push_back({key, journal_.matches.size()});
+    for (size_t part = 0; part < parts; ++part) {
+      for (const Match& match : parts_[part].matches) journal_.matches.push_back(match.position);
+    }
+  } else {
+    layout_.weighted_tokens -= parts_[0].gain;
+  }
+  return parts_[0].gain;
+}
+
+// A match writes only its own slots and reads one more on each side. So the list may be cut wherever two matches do not
+// touch, inside a sequence too, and the parts do to the slots just what one pass would.
+size_t Corpus::divide(Span<const Position> positions, Position span, const Team& team) {
+  const size_t parts = team.parts(positions.size, kGrain);
+  if (parts_.size() < parts) parts_.resize(parts);
+  for (size_t part = 0, start = 0; part < parts; ++part) {
+    size_t end = std::max(start, positions.size * (part + 1) / parts);
+    while (end < positions.size && positions[end] - positions[end - 1] <= span) ++end;
+    parts_[part].positions = {positions.data + start, end - start};
+    start = end;
+  }
+  return parts;
+}
+
+// A slot's id only ever rises, and a merge overwrites the first slots of both its tokens. So a listed position is still
+// a match exactly if it holds `left`, and the slot after that token holds `right`.
+void Corpus::replace(PairKey key, Part& part) {
+  const Token left = left_of(key), right = right_of(key), child = token_count() - 1;
+  const Position left_span = spans_[left + 1], span = spans_.back();
+  const Span<const Position> positions = part.positions;
+  Token* slots = layout_.slots.data();
+
+  part.matches.clear();
+  part.matches.resize(positions.size);
+  Match* found = part.matches.data();
+  for (size_t at = 0; at < positions.size; ++at) {
+    if (at + kPrefetchDistance < positions.size) {
+      __builtin_prefetch(slots + positions[at + kPrefetchDistance] - 1);
+      __builtin_prefetch(slots + positions[at + kPrefetchDistance] + span);
+    }
+    Token* first = slots + positions[at];
+    if (first[0] != left || first[left_span] != right) continue;
+    *found++ = {positions[at], {first[-1], first[span]}};
+    first[0] = first[left_span] = first[span - 1] = child;
+  }
+  part.matches.resize(found - part.matches.data());
+
+  Tally* tallies[2];
+  Token* seen[2];
+  for (const int side : {kBefore, kAfter}) {
+    if (part.tallies[side].size() < spans_.size()) part.tallies[side].resize(2 * spans_.size());
+    part.seen[side].clear();
+    part.seen[side].resize(std::min(spans_.size() + 1, part.matches.size()));
+    tallies[side] = part.tallies[side].data() + 1;
+    seen[side] = part.seen[side].data();
+  }
+  int64_t gain = 0;
+  for (const Match& match : part.matches) {
+    const int64_t weight = layout_.weight(match.position);
+    gain += weight;
+    for (const int side : {kBefore, kAfter}) {
+      Tally& tally = tallies[side][match.neighbour[side]];
+      *seen[side] = match.neighbour[side];
+      seen[side] += tally.matches++ == 0;
+      tally.weight += weight;
+    }
+  }
+  for (const int side : {kBefore, kAfter}) part.seen[side].resize(seen[side] - part.seen[side].data());
+  part.gain = gain;
+}
+
+// The first part takes the totals. In the others, `matches` becomes the number in the parts before.
+void Corpus::add_up(size_t parts) {
+  Part& all = parts_[0];
+  for (size_t part = 1; part < parts; ++part) {
+    all.gain += parts_[part].gain;
+    for (const int side : {kBefore, kAfter}) {
+      for (const Token neighbour : parts_[part].seen[side]) {
+        Tally& tally = parts_[part].tallies[side][neighbour + 1];
+        Tally& total = all.tallies[side][neighbour + 1];
+        if (total.matches == 0) all.seen[side].push_back(neighbour);
+        total.weight += tally.weight;
+        tally.matches = std::exchange(total.matches, total.matches + tally.matches);
+      }
+    }
+  }
+}
+
+// What a neighbour's pair with a parent loses, its pair with the child gains. Where two matches touch, the first makes
+// (child, left) and the second turns that into (child, child): the side after goes first, so that pair exists by then.
+Position* Corpus::update_pairs(PairKey key) {
+  const Token parents[2] = {left_of(key), right_of(key)}, child = token_count() - 1;
+  Part& all = parts_[0];
+  Position listed = 0;
+  for (const int side : {kAfter, kBefore}) {
+    list_starts_[side].resize(all.tallies[side].size());
+    for (const Token neighbour : all.seen[side]) {
+      const Tally& total = all.tallies[side][neighbour + 1];
+      index_.pairs.prefetch(beside(side, neighbour, parents[side]));
+      const bool kept = total.weight >= index_.floor && neighbour != kGap && index_.fits(pair_key(neighbour, child));
+      list_starts_[side][neighbour + 1] = kept ? std::exchange(listed, listed + total.matches) : kUnlisted;
+    }
+  }
+  Position* list = index_.add_list(listed);
+  born_.clear();
+  for (const int side : {kAfter, kBefore}) {
+    for (const Token neighbour : all.seen[side]) {
+      Tally& total = all.tallies[side][neighbour + 1];
+      if (neighbour != kGap) lose(beside(side, neighbour, parents[side]), total.weight);
+      if (const Position start = list_starts_[side][neighbour + 1]; start != kUnlisted) {
+        born_.push_back({total.weight, beside(side, neighbour, child)});
+        index_.pairs[born_.back().key] = {total.weight, {list + start, total.matches}};
+        if (in_trial_) journal_.born.push_back(born_.back().key);
+      }
+      total.matches = 0;
+    }
+  }
+  lose(key, count(key));
+  return list;
+}
+
+void Corpus::list_matches(Part& part, Position* list) const {
+  Position nowhere;  // a store that nobody reads is cheaper than a branch that cannot be predicted
+  for (const int side : {kBefore, kAfter}) {
+    Tally* tallies = part.tallies[side].data() + 1;
+    const Position *starts = list_starts_[side].data() + 1, *spans = spans_.data() + 1;
+    for (const Match& match : part.matches) {
+      const Token neighbour = match.neighbour[side];
+      const Position start = starts[neighbour], offset = tallies[neighbour].matches++;
+      *(start == kUnlisted ? &nowhere : list + start + offset) =
+          side == kBefore ? match.position - spans[neighbour] : match.position;
+    }
+    for (const Token neighbour : part.seen[side]) tallies[neighbour] = {};
+  }
+}
+
+void Corpus::lose(PairKey key, int64_t weight) {
+  Pair* pair = index_.pairs.find(key);
+  if (!pair) return;
+  pair->count -= weight;
+  if (in_trial_) journal_.losses.push_back({weight, key});
+}
+
+bool Corpus::has_legal_pair() const {
+  Token left = kGap;
+  for (size_t at = 0; at < layout_.slots.size(); at += spans_[left + 1]) {
+    const Token right = layout_.slots[at];
+    if (left != kGap && right != kGap && index_.fits(pair_key(left, right))) return true;
+    left = right;
+  }
+  return false;
+}
+
+void Corpus::undo_trial() {
+  for (; !journal_.steps.empty(); journal_.steps.pop_back()) {
+    const auto [key, first_match] = journal_.steps.back();
+    const Position left_span = spans_[left_of(key) + 1], span = spans_.back();
+    for (size_t match = first_match; match < journal_.matches.size(); ++match) {
+      Token* first = &layout_.slots[journal_.matches[match]];
+      first[0] = left_of(key);
+      first[left_span] = first[span - 1] = right_of(key);
+    }
+    journal_.matches.resize(first_match);
+    spans_.pop_back();
+    index_.atoms.pop_back();
+    index_.lists.pop_back();
+  }
+  for (const Candidate& loss : journal_.losses) index_.pairs.find(loss.key)->count += loss.count;
+  for (const PairKey key : journal_.born) index_.pairs.erase(key);
+  journal_.losses.clear();
+  journal_.born.clear();
+  in_trial_ = false;
+}
+
+}  // namespace tokexp::adjacent

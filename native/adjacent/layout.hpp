@@ -1,0 +1,58 @@
+// The training sequences as one array of slots.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "adjacent/team.hpp"
+#include "core/types.hpp"
+
+namespace tokexp::adjacent {
+
+struct WeightedSequences {
+  Span<const Token> tokens;
+  Span<const int64_t> ends;
+  Span<const int64_t> weights;  // empty if all are 1
+};
+
+// Leaves new elements unwritten, so that the threads that fill an array also share its page faults.
+template <class T>
+struct UnfilledAllocator : std::allocator<T> {
+  template <class U>
+  struct rebind {
+    using other = UnfilledAllocator<U>;
+  };
+
+  void construct(T*) {}
+  void construct(T* place, const T& value) { *place = value; }
+};
+
+template <class T>
+using Unfilled = std::vector<T, UnfilledAllocator<T>>;
+
+using Position = uint32_t;
+
+// Stands before and after each sequence, and for the token that never merges.
+inline constexpr Token kGap = -1;
+
+// A token starts with one slot, and a merged token covers the slots of its parts. Its first and last slot hold its id,
+// so both neighbours of a token are one load away.
+struct Layout {
+  // Weighted sequences start at multiples of this, so a slot's weight needs no search.
+  static constexpr Position kBlock = 4;
+
+  Unfilled<Token> slots;
+  Unfilled<int64_t> block_weights;  // empty if all are 1
+  int64_t weighted_tokens = 0;
+
+  int64_t weight(Position position) const { return block_weights.empty() ? 1 : block_weights[position / kBlock]; }
+};
+
+// Refuses ends and weights that do not fit the tokens, and tokens outside [0, token_count).
+Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Team& team);
+
+// Gives each live token one slot again. `spans` holds the slots that each token covers now.
+Layout compact(const Layout& layout, const Position* spans);
+
+}  // namespace tokexp::adjacent

@@ -1,0 +1,90 @@
+"""Stages that merge neighbours: greedily, or by trial runs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import limits, merges
+from tokexp._native import adjacent as native
+from tokexp.corpus import Ends
+from tokexp.progress import progress_bar
+from tokexp.settings import Settings
+from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
+
+_STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)  # in the order of the native enum
+
+
+@dataclass(frozen=True)
+class WeightedSequences:
+    """What the adjacent stages train on. No merge crosses the end of a sequence."""
+
+    atoms: NDArray[np.int32]
+    ends: Ends
+    weights: NDArray[np.int64] | None = None  # how often each sequence occurs; None is once
+    max_atoms: int | None = None  # the most that one token may hold
+    never_merges: int | None = None  # such as <unk>
+    stop_at: int | None = None  # the id from which a later stage takes over
+
+
+def train_adjacent(
+    sequences: WeightedSequences, first_token: int, settings: Settings, stage: str, *, candidates: int = 1
+) -> StageResult:
+    """Learn merges from the id `first_token` on, named `stage` in the table.
+
+    `sequences.atoms` may hold any ids below `first_token`, merged tokens too. With more than one candidate, each merge
+    below the cutoff is chosen by rollout.
+    """
+    limit = settings.training_limit if sequences.stop_at is None else min(sequences.stop_at, settings.training_limit)
+    _require_memory(sequences, copies=min(candidates, settings.thread_count))
+    with progress_bar(stage, limit - first_token) as progress:
+        training = native.train(
+            sequences.atoms,
+            sequences.ends,
+            sequences.weights,
+            first_token=first_token,
+            limit=limit,
+            min_count=settings.tokenizer.min_count,
+            max_atoms=sequences.max_atoms,
+            never_merges=sequences.never_merges,
+            threads=settings.thread_count,
+            candidates=candidates,
+            lookahead=settings.lookahead or 1,
+            cutoff=settings.cutoff,
+            progress=progress,
+        )
+    counters = {
+        "censuses": training.censuses,
+        "census_seconds": training.census_seconds,
+        "serial_seconds": training.serial_seconds,
+    }
+    if candidates > 1:
+        counters["trial_merges"] = training.trial_merges
+    table = merges.from_rows(training.rows, first_token, stage, adjacent=True)
+    return StageResult(table, _STOP_REASONS[training.stop], training.team_size, counters)
+
+
+def _require_memory(sequences: WeightedSequences, copies: int) -> None:
+    """A slot costs 4 bytes, and its places in the pairs' lists up to 12 more. Rollout has a copy for each thread."""
+    slots = len(sequences.atoms) + 4 * len(sequences.ends)
+    fix = "Train on less data." if copies == 1 else "Lower threads, or train on less data."
+    limits.require_memory(16 * slots * copies, f"Merging {len(sequences.atoms):,} atoms", fix)
+
+
+def _run_greedy(given: StageInput[WeightedSequences]) -> StageResult:
+    return train_adjacent(given.atomized.material, given.next_token, given.settings, "adjacent")
+
+
+def _run_rollout(given: StageInput[WeightedSequences]) -> StageResult:
+    # Here `lookahead` is the length of a trial, and caps no token.
+    sequences = replace(given.atomized.material, max_atoms=None)
+    candidates = given.settings.tokenizer.candidates
+    return train_adjacent(sequences, given.next_token, given.settings, "rollout", candidates=candidates)
+
+
+ADJACENT = Stage(_run_greedy, reads=("tokenizer.min_count",), is_prefix_stable=lambda settings: True)
+ROLLOUT = Stage(
+    _run_rollout,
+    reads=("lookahead", "tokenizer.candidates", "tokenizer.min_count"),
+    is_prefix_stable=lambda settings: False,
+)
