@@ -60,20 +60,24 @@ FlatCodec::FlatCodec(Span<const int64_t> bins, Span<const int64_t> lefts, Span<c
   first_atoms_.push_back(0);
   for (size_t dimension = 0; dimension < bins.size; ++dimension) {
     if (bins[dimension] < 1 || bins[dimension] > kMostAtoms - atom_count()) {
-      refuse("Dimension ", dimension, " has ", bins[dimension], " bins. Each needs at least 1, and all together at most ",
-             kMostAtoms, ".");
+      refuse("Dimension ", dimension, " has ", bins[dimension],
+             " bins. Each needs at least 1, and all together at most ", kMostAtoms, ".");
     }
-    for (int32_t value = 0; value < bins[dimension]; ++value) atoms_.push_back({static_cast<int32_t>(dimension), value});
+    for (int32_t value = 0; value < bins[dimension]; ++value)
+      atoms_.push_back({static_cast<int32_t>(dimension), value});
     first_atoms_.push_back(static_cast<Token>(atoms_.size()));
   }
-  if (lefts.size != rights.size || lefts.size > kMostAtoms) refuse("The merge table is damaged: restore it from a copy.");
+  if (lefts.size != rights.size || lefts.size > kMostAtoms)
+    refuse("The merge table is damaged: restore it from a copy.");
   lengths_.assign(atoms_.size(), 1);
   std::vector<Rule> rules;
   for (size_t merge = 0; merge < lefts.size; ++merge) {
     const auto token = static_cast<Token>(lengths_.size());
     const int64_t left = lefts[merge], right = rights[merge];
-    if (std::min(left, right) < 0 || std::max(left, right) >= token || lengths_[left] + lengths_[right] > kLongestToken) {
-      refuse("Token ", token, " cannot join ", left, " and ", right, ". The merge table is damaged: restore it from a copy.");
+    if (std::min(left, right) < 0 || std::max(left, right) >= token ||
+        lengths_[left] + lengths_[right] > kLongestToken) {
+      refuse("Token ", token, " cannot join ", left, " and ", right,
+             ". The merge table is damaged: restore it from a copy.");
     }
     parents_.push_back({static_cast<Token>(left), static_cast<Token>(right)});
     rules.push_back({parents_.back().left, parents_.back().right, token});
@@ -192,8 +196,9 @@ DecodedCells FlatCodec::decode(Span<const Token> ids, Span<const int64_t> ends, 
     for (int64_t at = start; at < ends[sequence]; ++at) {
       visit_atoms(ids[at], stack, [&](const Atom& atom) {
         if (atom.dimension != dimensions[due]) {
-          refuse("Sequence ", sequence, ", position ", at - start, ": id ", ids[at], " holds dimension ", atom.dimension,
-                 " where dimension ", dimensions[due], " is due. The ids are damaged, or active_dims is not theirs.");
+          refuse("Sequence ", sequence, ", position ", at - start, ": id ", ids[at], " holds dimension ",
+                 atom.dimension, " where dimension ", dimensions[due],
+                 " is due. The ids are damaged, or active_dims is not theirs.");
         }
         row[atom.dimension] = atom.value;
         if (++due == dimensions.size()) due = 0, row += columns;
@@ -201,8 +206,9 @@ DecodedCells FlatCodec::decode(Span<const Token> ids, Span<const int64_t> ends, 
       if ((at & 0xffff) == 0) monitor.poll();
     }
     if (due != 0) {
-      refuse("Sequence ", sequence, ", position ", ends[sequence] - start, ": the ids end inside a step, before dimension ",
-             dimensions[due], ". They are cut short, or active_dims is not theirs.");
+      refuse("Sequence ", sequence, ", position ", ends[sequence] - start,
+             ": the ids end inside a step, before dimension ", dimensions[due],
+             ". They are cut short, or active_dims is not theirs.");
     }
   });
   return decoded;
@@ -232,7 +238,7 @@ DecodedCells FlatCodec::spell(Span<const Token> tokens, const Reserve& reserve) 
   return spelled;
 }
 
-#define TOKEXP_FLAT_CELLS(Cell)                                                                                  \
+#define TOKEXP_FLAT_CELLS(Cell)                                                                                    \
   template std::vector<int64_t> FlatCodec::flatten(Span<const Cell>, Span<const int64_t>, Span<Token>, int) const; \
   template IdSequences FlatCodec::encode(Span<const Cell>, Span<const int64_t>, int, Monitor&) const;
 TOKEXP_FLAT_CELLS(int8_t)

@@ -103,7 +103,8 @@ Layout compact(const Layout& layout, const Position* spans) {
     if (weighted) packed.block_weights.resize(packed.slots.size() / Layout::kBlock, weight);
     packed.weighted_tokens += static_cast<int64_t>(length) * weight;
   }
-  if (packed.slots.size() > kMostSlots) refuse("Adjacent merges train on at most ", kMostSlots, " atoms. Use less data.");
+  if (packed.slots.size() > kMostSlots)
+    refuse("Adjacent merges train on at most ", kMostSlots, " atoms. Use less data.");
   return packed;
 }
 

@@ -51,7 +51,7 @@ def corpora(draw):
 @given(corpora(), st.integers(0, 40), st.sampled_from([1, 1, 2, 5]), st.none() | st.integers(1, 6), st.booleans())
 def test_greedy_merges_equal_a_recount(corpus, budget, min_count, max_atoms, has_unknown):
     sequences, weights, atom_count = corpus
-    options = {"max_atoms": max_atoms, "never_merges": 1 if has_unknown else None}
+    options = {"max_atoms": max_atoms, "never_merges": atom_count - 1 if has_unknown else None}
     limit = atom_count + budget
     result = run(ADJACENT, pack(sequences, weights, **options), atom_count, limit, min_count=min_count)
     expected = twin.train(sequences, atom_count, limit, weights=weights, min_count=min_count, **options)
@@ -86,7 +86,9 @@ def test_forgotten_pairs_come_back_at_the_next_census(stage, candidates):
     weights = [8**power for power in range(12)]
     result = run(stage, pack(sequences, weights), 4, 60, candidates=candidates, lookahead=4)
     assert result.counters["censuses"] > 3
-    assert rows_of(result) == twin.train(sequences, 4, 60, weights=weights, candidates=candidates, lookahead=4, cutoff=60)
+    assert rows_of(result) == twin.train(
+        sequences, 4, 60, weights=weights, candidates=candidates, lookahead=4, cutoff=60
+    )
 
 
 def sticky_atoms(count, atom_count):
@@ -140,7 +142,9 @@ def test_rollout_gives_the_expected_merges_on_a_book(test_data, threads):
     case = json.loads((test_data / "golden/expected.json").read_text())["rollout"]
     text = (test_data / "data/text" / case["file"]).read_bytes()[: case["first_bytes"]]
     options = {"candidates": case["candidates"], "lookahead": case["lookahead"], "threads": threads}
-    greedy, rollout = (run(stage, pack([list(text)]), 256, case["vocab_size"], **options) for stage in (ADJACENT, ROLLOUT))
+    greedy, rollout = (
+        run(stage, pack([list(text)]), 256, case["vocab_size"], **options) for stage in (ADJACENT, ROLLOUT)
+    )
     assert [row[:2] for row in rows_of(rollout)] == case["merges"]
     assert len(text) - rollout.merges["gain"].sum() == case["tokens"]
     assert len(text) - greedy.merges["gain"].sum() == case["greedy_tokens"]

@@ -53,7 +53,9 @@ def _codec(bins: NDArray[np.int64], merges: pl.DataFrame) -> FlatCodec:
     codec = FlatCodec(bins, left, right)
     in_order = np.array_equal(merges["token"].to_numpy(), bins.sum() + np.arange(len(merges)))
     if not in_order or merges["offset"].is_not_null().any():
-        raise InputError("The merge table does not hold adjacent rules in the order of their ids. Restore it from a copy.")
+        raise InputError(
+            "The merge table does not hold adjacent rules in the order of their ids. Restore it from a copy."
+        )
     return codec
 
 
