@@ -1,5 +1,6 @@
 """Documents from files or from memory, and their seeded split."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,10 @@ from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
 from tokexp.sources.demo_text import demo_lines
 from tokexp.sources.paths import PathSpec, find_files
+from tokexp.sources.splitting import held_out
 from tokexp.sources.text_formats import pack, read_file
+
+logger = logging.getLogger(__name__)
 
 # What a folder gives. Plain .json is left out, since datasets keep their metadata in such files.
 SUFFIXES = (*(kind + end for kind in (".txt", ".jsonl", ".ndjson", ".parquet") for end in ("", ".gz")), ".json.gz")
@@ -47,6 +51,9 @@ def split_documents(documents: Documents, holdout: float, seed: int) -> Split:
         return Split(documents, None)
     count = sum(len(part.ends) - part.is_open for part in documents.parts())
     if count < 2:
+        logger.warning(
+            "The text is a single document, so nothing is held out. Use data.unit=line, or set data.test_path."
+        )
         return Split(documents, None)
     quota = min(max(round(count * holdout), 1), count - 1)
 
@@ -55,7 +62,7 @@ def split_documents(documents: Documents, holdout: float, seed: int) -> Split:
         """Each group holds out its share of the quota, so no array is as long as the corpus."""
         start, end = group * _GROUP, min((group + 1) * _GROUP, count)
         share = end * quota // count - start * quota // count
-        return np.random.default_rng([seed, group]).permutation(end - start) < share
+        return held_out(end - start, share / (end - start), seed + (group << 64))
 
     def side(is_held_out: bool) -> Iterator[TextBlock]:
         first = 0

@@ -1,0 +1,125 @@
+// A hash table from words to values. A word of up to 15 bytes is its own key, so finding it touches one slot.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tokexp::text {
+
+template <class Value>
+class WordTable {
+ public:
+  size_t size() const { return size_; }
+  size_t bytes() const { return slots_.size() * sizeof(Slot) + long_words_.size(); }
+
+  // The value of a word that is not empty; a new word gets Value{}. Memory from the word up to `readable` may be read.
+  Value& at(std::string_view word, const char* readable) {
+    const Key key = key_of(word, readable);
+    const size_t index = probe(key, word);
+    return slots_[index].key.high ? slots_[index].value : insert(key, word);
+  }
+
+  const Value* find(std::string_view word) const {
+    const Slot& slot = slots_[probe(key_of(word, word.data()), word)];
+    return slot.key.high ? &slot.value : nullptr;
+  }
+
+  // Calls visit(word, value) in no particular order.
+  template <class Visit>
+  void for_each(Visit&& visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.key.high) visit(word_of(slot.key), slot.value);
+    }
+  }
+
+  void reserve(size_t words) {
+    while (2 * words > slots_.size()) grow();
+  }
+
+ private:
+  // A short word: its bytes, zeros, and its size in the last byte. A long one: its hash, then kLong and its place in
+  // long_words_. `high` is 0 in an empty slot only.
+  struct Key {
+    uint64_t low;
+    uint64_t high;
+  };
+  struct Slot {
+    Key key;
+    Value value;
+  };
+  static constexpr size_t kShort = 15;
+  static constexpr uint64_t kLong = uint64_t{1} << 63;
+
+  static Key key_of(std::string_view word, const char* readable) {
+    if (word.size() > kShort) return {std::hash<std::string_view>{}(word), kLong};
+    // Sixteen bytes from kMasks + 16 - size keep the first `size`.
+    static constexpr int8_t kMasks[32] = {-1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
+    Key key, mask;
+    if (readable - word.data() >= 16) {
+      std::memcpy(&key, word.data(), 16);
+    } else {
+      char padded[16] = {};
+      std::memcpy(padded, word.data(), word.size());
+      std::memcpy(&key, padded, 16);
+    }
+    std::memcpy(&mask, kMasks + 16 - word.size(), 16);
+    return {key.low & mask.low, (key.high & mask.high) | uint64_t{word.size()} << 56};
+  }
+
+  std::string_view word_of(const Key& key) const {
+    if (key.high < kLong) return {reinterpret_cast<const char*>(&key), static_cast<size_t>(key.high >> 56)};
+    const char* entry = long_words_.data() + (key.high - kLong);
+    size_t size;
+    std::memcpy(&size, entry, sizeof size);
+    return {entry + sizeof size, size};
+  }
+
+  size_t home(Key key) const {
+    const uint64_t mixed = key.low * 0x9E3779B97F4A7C15 + std::min(key.high, kLong);
+    return static_cast<size_t>((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 >> 20) & (slots_.size() - 1);
+  }
+
+  // The slot that holds the word, or else the empty one where it belongs.
+  size_t probe(Key key, std::string_view word) const {
+    for (size_t index = home(key);; index = (index + 1) & (slots_.size() - 1)) {
+      const Key& held = slots_[index].key;
+      if (held.low == key.low && (key.high < kLong ? held.high == key.high : word_of(held) == word)) return index;
+      if (!held.high) return index;
+    }
+  }
+
+  __attribute__((noinline)) Value& insert(Key key, std::string_view word) {
+    reserve(size_ + 1);
+    Slot& slot = slots_[probe(key, word)];
+    if (key.high == kLong) {
+      const size_t size = word.size();
+      key.high += long_words_.size();
+      long_words_.append(reinterpret_cast<const char*>(&size), sizeof size).append(word);
+    }
+    ++size_;
+    slot.key = key;
+    return slot.value;
+  }
+
+  void grow() {
+    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
+    for (const Slot& slot : old) {
+      if (!slot.key.high) continue;
+      size_t index = home(slot.key);
+      while (slots_[index].key.high) index = (index + 1) & (slots_.size() - 1);
+      slots_[index] = slot;
+    }
+  }
+
+  std::vector<Slot> slots_ = std::vector<Slot>(64);  // a power of two, at most half full
+  std::string long_words_;                           // each after its size
+  size_t size_ = 0;
+};
+
+}  // namespace tokexp::text

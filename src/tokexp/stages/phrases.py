@@ -1,0 +1,50 @@
+"""The stage whose merges may cross the words of a line."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from tokexp import merges
+from tokexp.corpus import IdSequences
+from tokexp.settings import Settings
+from tokexp.stages.adjacent import WeightedSequences, train_adjacent
+from tokexp.stages.base import Stage, StageInput, StageResult
+
+logger = logging.getLogger(__name__)
+
+PHRASE_STAGE = "phrases"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSequences(WeightedSequences):
+    """The distinct words of a corpus, and a way back to its lines."""
+
+    encode_lines: Callable[[pl.DataFrame], IdSequences]  # under the given merges
+
+
+def first_phrase(settings: Settings) -> int | None:
+    """The id at which merges inside words hand over, in a family that has phrases."""
+    return settings.tokenizer.phrase_from if PHRASE_STAGE in settings.tokenizer.stages else None
+
+
+def _run(given: StageInput[TextSequences]) -> StageResult:
+    start, settings = given.settings.tokenizer.phrase_from, given.settings
+    nothing = StageResult(merges.concat([]), stop_reason="", threads=1)
+    if start is None or start >= settings.training_limit:
+        return nothing
+    if given.next_token < start:
+        logger.warning(
+            "Merges inside words ran out at %d tokens, so no phrase was learned. Set tokenizer.phrase_from=%d.",
+            given.next_token,
+            given.next_token,
+        )
+        return nothing
+    words = given.atomized.material
+    lines = words.encode_lines(given.merges)
+    sequences = WeightedSequences(lines.ids, lines.ends, never_merges=words.never_merges)
+    return train_adjacent(sequences, given.next_token, settings, PHRASE_STAGE)
+
+
+PHRASES = Stage(_run, reads=("tokenizer.phrase_from", "tokenizer.min_count"), is_prefix_stable=lambda settings: True)

@@ -1,0 +1,157 @@
+"""What the tokenizers of text share: a pre-tokenizer, an alphabet, merges inside words, and phrases."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp._native import text as native
+from tokexp.bundle import Bundle
+from tokexp.corpus import Documents, IdSequences, TextBlock, ends_of, lengths_of, utf8
+from tokexp.errors import InputError
+from tokexp.stages.phrases import PHRASE_STAGE
+from tokexp.tokenizer.base import Tokenizer
+from tokexp.tokenizer.pretokenizer import Pretokenizer
+from tokexp.tokenizer.spelling import MAX_ID, readable, spell
+
+_require_room_for_text = partial(limits.require_memory, purpose="The decoded text", fix="Decode fewer ids at once.")
+
+
+class TextTokenizer(Tokenizer):
+    unknown_id: int | None = None
+
+    def __init__(
+        self, pretokenizer: Pretokenizer, known: Mapping[int, bytes], merges: pl.DataFrame, special: Mapping[str, int]
+    ) -> None:
+        """`known` holds the bytes of the atoms by id, and may hold those of other tokens."""
+        self.pretokenizer = pretokenizer
+        self.merges = merges
+        self.special_tokens = dict(special)
+        if not all(0 <= token <= MAX_ID for token in (*known, *special.values())):
+            raise InputError(f"The vocabulary holds an id outside 0 to {MAX_ID:,}. Check the tokenizer's file.")
+        self._ordinary = spell([known.get(token, b"") for token in range(max(known) + 1)], merges)
+        self._has_phrases = PHRASE_STAGE in merges["stage"]
+
+    @abstractmethod
+    def _alphabet(self) -> native.Alphabet: ...
+
+    @abstractmethod
+    def round_trip(self, block: TextBlock) -> TextBlock:
+        """What `decode_block` must give for the block's ids, worked out without encoding."""
+
+    @abstractmethod
+    def atom_lengths(self) -> NDArray[np.int64]:
+        """How many atoms each id stands for."""
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return max([len(self._ordinary) - 1, *self.special_tokens.values()]) + 1
+
+    def token_bytes(self) -> list[bytes]:
+        """What each id decodes to, special tokens included. It is empty for an id that is not in use."""
+        tokens = self._ordinary + [b""] * (self.vocab_size - len(self._ordinary))
+        for text, token in self.special_tokens.items():
+            tokens[token] = text.encode()
+        return tokens
+
+    def encode(self, x: str) -> list[int]:
+        data = utf8(x, 0)
+        ids: list[int] = self.encode_block(TextBlock(data, np.array([len(data)], np.int64))).ids.tolist()
+        return ids
+
+    def encode_batch(self, xs: Sequence[str]) -> list[list[int]]:
+        if isinstance(xs, str):
+            raise InputError("encode_batch takes a list of strings. For one string, call encode.")
+        return self.encode_block(TextBlock.of([utf8(x, index) for index, x in enumerate(xs)])).to_lists()
+
+    def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
+        marked = self.pretokenizer.mark(block)
+        return IdSequences(*self._encoder.encode(marked.data, marked.ends, by_line, limits.thread_count(self.threads)))
+
+    def encode_corpus(self, corpus: Documents) -> Iterator[IdSequences]:
+        return map(self.encode_block, corpus.blocks())
+
+    def encode_lines(self, documents: Documents, threads: int | None) -> IdSequences:
+        """The whole corpus, one sequence a line: what phrases are learned from."""
+        self.threads = threads
+        ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+        held = checked = 0
+        for block in documents.blocks():
+            lines = self.encode_block(block, by_line=True)
+            ids.append(lines.ids)
+            lengths.append(lengths_of(lines.ends))
+            held += lines.ids.nbytes + lines.ends.nbytes
+            if held > 1.5 * checked:
+                limits.require_memory(2 * held, "Holding every line for tokenizer.phrase_from", "Use less text.")
+                checked = held
+        return IdSequences(np.concatenate(ids), ends_of(np.concatenate(lengths)))
+
+    def blocks(self, documents: Documents) -> Iterator[TextBlock]:
+        """The documents in blocks that give the same ids one by one as together. Blocks may be open."""
+        return documents.blocks() if self._has_phrases else self.pretokenizer.blocks(documents)
+
+    def decode(self, ids: Sequence[int], *, errors: str = "strict") -> str:
+        """Ids that cut a character are an error, unless `errors` names another of Python's handlers."""
+        return self.decode_batch([ids], errors=errors)[0]
+
+    def decode_batch(self, batch: Sequence[Sequence[int]], *, errors: str = "strict") -> list[str]:
+        texts: list[str] = []
+        try:
+            texts.extend(data.decode(errors=errors) for data in self._decode_each(batch))
+        except UnicodeDecodeError as error:
+            sequence = len(texts)
+            ends = np.cumsum(np.array(list(map(len, self.token_bytes())))[np.asarray(batch[sequence])])
+            raise InputError(
+                f"Sequence {sequence}, position {np.searchsorted(ends, error.start, side='right')}: the ids do not "
+                f'spell whole UTF-8 ({error.reason}). Call decode_bytes, or pass errors="replace".'
+            ) from None
+        return texts
+
+    def decode_bytes(self, ids: Sequence[int]) -> bytes:
+        return self._decode_each([ids])[0]
+
+    def decode_block(self, sequences: IdSequences) -> TextBlock:
+        """The tokens' bytes, back to back. Nothing checks that they are UTF-8."""
+        threads = limits.thread_count(self.threads)
+        return TextBlock(*self._decoder.decode(sequences.ids, sequences.ends, threads, _require_room_for_text))
+
+    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+        # In the merge table, the ids of special tokens belong to merges past the cutoff.
+        spelled = spell(self._ordinary, merges)
+        return [self._show(spelled[token]) for token in tokens]
+
+    def _show(self, token: bytes) -> str:
+        return readable(token)
+
+    def _decode_each(self, batch: Sequence[Sequence[int]]) -> list[bytes]:
+        return self.decode_block(IdSequences.from_lists(batch)).documents()
+
+    @cached_property
+    def _encoder(self) -> native.Encoder:
+        rules = np.ascontiguousarray(self.merges.select("left", "right", "token").to_numpy(), np.int32)
+        is_phrase = self.merges["stage"].eq_missing(PHRASE_STAGE).to_numpy()
+        return native.Encoder(self.pretokenizer.split, self._alphabet(), rules[~is_phrase], rules[is_phrase])
+
+    @cached_property
+    def _decoder(self) -> native.Decoder:
+        tokens = TextBlock.of(self.token_bytes())
+        return native.Decoder(tokens.data, tokens.ends)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The native parts are made again when used, so a tokenizer can be sent to worker processes."""
+        return {name: value for name, value in vars(self).items() if name not in ("_encoder", "_decoder")}
+
+
+def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: pl.DataFrame) -> dict[str, int]:
+    """Check that the merges take the ids after the atoms, and give the special tokens the ids after those."""
+    texts = alphabet.values.get("special_tokens")
+    if not (isinstance(texts, list) and all(isinstance(text, str) and utf8(text, 0) for text in texts)):
+        raise InputError("The tokenizer's special tokens are damaged. Restore the run folder from a copy.")
+    if not np.array_equal(merges["token"].to_numpy(), atom_count + np.arange(len(merges))):
+        raise InputError(f"The merges do not take the ids from {atom_count} on. Restore the run folder from a copy.")
+    return {text: token for token, text in enumerate(texts, start=atom_count + len(merges))}
