@@ -1,6 +1,6 @@
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tokexp.settings.section import Section
 
@@ -22,8 +22,15 @@ class TokenizerSettings(Section):
     candidates: int = Field(10, ge=1, le=10_000, description="rules tried for each merge (rollout)")
 
     pattern: str | None = Field(GPT2_PATTERN, description="regular expression of a pre-token; null does not split")
-    special_tokens: list[str] = Field([], description="these take the last ids of vocab_size (byte)")
+    special_tokens: list[str] = Field([], description="these take the last ids of vocab_size (text)")
     phrase_from: int | None = Field(None, ge=0, description="merges from this token on may cross pre-tokens")
     coverage: float = Field(0.9995, gt=0, le=1, description="share of characters that the alphabet keeps")
     min_frequency: int = Field(20, ge=1, description="rarer characters or words become <unk>")
     path: str | None = Field(None, description="tokenizer.json, .tiktoken, a folder or a Hub name (pretrained)")
+
+    @field_validator("special_tokens")
+    @classmethod
+    def _check_special_tokens(cls, tokens: list[str]) -> list[str]:
+        if not all(tokens) or len(set(tokens)) < len(tokens):
+            raise ValueError(f"tokenizer.special_tokens={tokens} has an empty or repeated entry. Name each token once.")
+        return tokens
