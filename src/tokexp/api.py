@@ -66,7 +66,7 @@ def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
 def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
     trainable = [key for key, field in schema_keys() if field.description and _shapes_tokenizer(key)]
     by_leaf = {key.rpartition(".")[2]: key for key in trainable}
-    dotted = {}
+    dotted: dict[str, Any] = {}
     for name, value in options.items():
         if name in GROUPS and isinstance(value, Mapping):
             dotted |= {name if key == "name" else f"{name}.{key}": item for key, item in value.items()}

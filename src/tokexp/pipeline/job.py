@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def run_job(job: Job) -> Metrics:
     start = time.perf_counter()
-    settings = job.settings
+    settings = job.settings.model_copy(update={"threads": job.settings.threads or job.core_share})
     check_settings(settings)
     data_hashes = fingerprint(settings)
     cache = reuse.open_cache(settings, data_hashes, enabled=settings.cache and job.may_use_cache)
@@ -42,7 +42,7 @@ def run_job(job: Job) -> Metrics:
     evaluations = {name: evaluate(tokenizer, corpus, settings) for name, corpus in sides.items()}
     extraction = _extraction(trained, tokenizer, settings)
 
-    metrics = _training_metrics(trained, tokenizer, job)
+    metrics = _training_metrics(trained, tokenizer, settings) | {"train/side_by_side": job.core_share is not None}
     for name, evaluation in evaluations.items():
         metrics |= {f"{name}/{key}": value for key, value in (evaluation.tally.metrics() | evaluation.metrics).items()}
     metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
@@ -104,7 +104,7 @@ def _check_window(trained: Trained, extraction: pl.DataFrame, settings: Settings
     return is_complete
 
 
-def _training_metrics(trained: Trained, tokenizer: Tokenizer, job: Job) -> Metrics:
+def _training_metrics(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> Metrics:
     """A reused result has no times of its own, and gives null for them."""
     profiles = trained.profiles
 
@@ -112,14 +112,13 @@ def _training_metrics(trained: Trained, tokenizer: Tokenizer, job: Job) -> Metri
         return statistics.median(values) if values else None
 
     totals = [profile.total_seconds for profile in profiles]
-    phases = ("atomize", *job.settings.tokenizer.stages)
+    phases = ("atomize", *settings.tokenizer.stages)
     return {
         "train/vocab_size": tokenizer.vocab_size,
         "train/atom_count": trained.atom_count,
         "train/stop_reason": trained.stop_reason,
         "train/cached": not profiles,
-        "train/threads": profiles[0].threads if profiles else runtime.team_size(job.settings.thread_count),
-        "train/side_by_side": job.side_by_side,
+        "train/threads": profiles[0].threads if profiles else runtime.team_size(settings.thread_count),
         "train/seconds": median(totals),
         "train/seconds_min": min(totals, default=None),
         "train/seconds_max": max(totals, default=None),

@@ -72,7 +72,9 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     memory.reset_peak()
     start = time.perf_counter()
     atomized = atomizer.atomize(prepared.corpus, settings)
-    seconds, counters, teams = {"atomize": time.perf_counter() - start}, {}, []
+    seconds = {"atomize": time.perf_counter() - start}
+    counters: dict[str, float] = {}
+    teams = []
     _require_room(atomized.atom_count, settings)
 
     merges, stop_reason = merge_table.concat([]), NO_STAGES

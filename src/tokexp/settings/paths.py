@@ -1,6 +1,5 @@
 """The keys that name files. A stored config holds them absolute, so that it reruns from any working directory."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,12 +23,15 @@ def relocate(settings: Settings, paths: Mapping[str, PathValue]) -> Settings:
     return settings
 
 
+def path_values(settings: Settings) -> dict[str, PathValue]:
+    return dict(zip(PATH_KEYS, [settings.data.path, settings.data.test_path, settings.tokenizer.path], strict=True))
+
+
 def with_absolute_paths(settings: Settings) -> Settings:
-    paths = [settings.data.path, settings.data.test_path, settings.tokenizer.path]
-    return relocate(settings, dict(zip(PATH_KEYS, paths, strict=True)))
+    return relocate(settings, path_values(settings))
 
 
 def _absolute(key: str, value: str) -> str:
     path = Path(value).expanduser()
     is_hub_name = key == "tokenizer.path" and not path.exists()
-    return value if "://" in value or is_hub_name else os.path.normpath(path.absolute())
+    return value if "://" in value or is_hub_name else str(path.absolute())

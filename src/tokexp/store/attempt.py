@@ -1,4 +1,4 @@
-"""The start and the failure of a job in its folder. This needs no heavy import, so the parent of a dead job can use it."""
+"""The start and the failure of a job in its folder, as the process that watches the job writes them."""
 
 import shutil
 from collections.abc import Iterator
@@ -27,9 +27,10 @@ class Failure(Section):
 
 
 @contextmanager
-def exclusive(folder: Path, *, wait_seconds: float = 2) -> Iterator[None]:
+def exclusive(folder: Path, lock_name: str, *, wait_seconds: float = 2) -> Iterator[None]:
     """One process at a time writes a folder. The system frees the lock when its holder dies."""
-    lock = FileLock(folder / layout.LOCK, timeout=wait_seconds)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / lock_name, timeout=wait_seconds)
     try:
         lock.acquire()
     except Timeout:
@@ -51,6 +52,7 @@ def begin(job: Job) -> None:
     folder = Path(job.folder)
     _discard_results(folder)
     (folder / layout.FAILURE).unlink(missing_ok=True)
+    (folder / layout.LOG).touch()  # marks the folder as one of ours
     write_text(folder / layout.CONFIG, yaml.safe_dump(job.settings.model_dump(), sort_keys=False, allow_unicode=True))
 
 

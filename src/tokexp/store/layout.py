@@ -15,7 +15,8 @@ MERGES = "merges.parquet"
 METRICS = "metrics.json"  # written last: its presence means that the run is whole
 FAILURE = "failure.json"
 LOG = "job.log"
-LOCK = ".lock"
+JOB_LOCK = ".job.lock"  # held while the job runs
+OWNER_LOCK = ".lock"  # held by the command that started the run or sweep
 
 PLAN = "sweep.json"
 SUMMARY = "summary.parquet"

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from tokexp.errors import InputError
 from tokexp.files import write_text
+from tokexp.limits import MAX_JOBS
 from tokexp.settings import Settings
 from tokexp.settings.section import Section
 from tokexp.store import layout
@@ -18,6 +19,11 @@ def new_name() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
+def require_job_count(count: int) -> None:
+    if count > MAX_JOBS:
+        raise InputError(f"This sweep has more than {MAX_JOBS:,} jobs, the limit. Sweep fewer values, or split it.")
+
+
 class Job(Section):
     folder: str
     settings: Settings
@@ -25,7 +31,8 @@ class Job(Section):
     number: int | None = None
     swept_keys: list[str] = []  # noqa: RUF012
     may_use_cache: bool = True
-    side_by_side: bool = False  # other jobs may share its machine and disturb its timings
+    # Set where jobs run side by side, which disturbs their timings: the cores that threads=null then stands for.
+    core_share: int | None = None
 
     @property
     def must_train(self) -> bool:
@@ -44,10 +51,9 @@ class Plan(Section):
     launcher: str = "basic"
     may_use_cache: bool = True
     swept_keys: list[str]
-    points: list[GridPoint]  # by job number
-    data_fingerprints: list[dict[str, str]] = []  # noqa: RUF012
+    points: list[GridPoint] = Field(min_length=1, max_length=MAX_JOBS)  # by job number
 
-    def job(self, folder: Path, number: int, *, side_by_side: bool = False) -> Job:
+    def job(self, folder: Path, number: int, core_share: int | None = None) -> Job:
         return Job(
             folder=str(folder / str(number)),
             settings=self.points[number].settings,
@@ -55,7 +61,7 @@ class Plan(Section):
             number=number,
             swept_keys=self.swept_keys,
             may_use_cache=self.may_use_cache,
-            side_by_side=side_by_side,
+            core_share=core_share,
         )
 
     def save(self, folder: Path) -> None:

@@ -144,12 +144,15 @@ class Run:
                 raise ValueError(f"it has no column {missing[0]}")
             return table
 
-    def tokenizer(self, threads: int | None = None) -> Tokenizer:
+    def was_edited(self, name: str) -> bool:
         checksums = self.provenance.get("checksums")
-        for path in (self.folder / layout.TOKENIZER, self.folder / layout.MERGES):
-            with _reading(path):
-                if not isinstance(checksums, dict) or checksum(path) != checksums.get(path.name):
-                    raise ValueError(f"it does not match its checksum in {layout.PROVENANCE}")
+        with _reading(self.folder / name):
+            return not isinstance(checksums, dict) or checksum(self.folder / name) != checksums.get(name)
+
+    def tokenizer(self, threads: int | None = None) -> Tokenizer:
+        for name in (layout.TOKENIZER, layout.MERGES):
+            if self.was_edited(name):
+                raise layout.damaged(self.folder / name, f"it does not match its checksum in {layout.PROVENANCE}")
         path = self.folder / layout.TOKENIZER
         bundle, merges = Bundle.load(path), self.merges
         with _reading(path):
@@ -163,7 +166,7 @@ class _PlainLoader(yaml.SafeLoader):
     """Refuses aliases too: tokexp writes none, and a few lines of them can stand for gigabytes."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise ValueError("it holds a YAML alias")
         return super().compose_node(parent, index)
 

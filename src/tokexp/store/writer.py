@@ -14,6 +14,8 @@ from tokexp.store import layout, provenance
 from tokexp.store.plan import Job
 from tokexp.tokenizer.parts import TokenizerParts
 
+_CHECKED = (layout.CONFIG, layout.TOKENIZER, layout.MERGES)
+
 
 def write_parquet(path: Path, table: pl.DataFrame) -> None:
     # Through memory, so that a full disk surfaces as the OSError that it is.
@@ -54,7 +56,7 @@ class RunWriter:
             **provenance.software(),
             "machine": provenance.machine(),
             "data_fingerprint": data_fingerprint,
-            "checksums": {name: checksum(self.folder / name) for name in (layout.TOKENIZER, layout.MERGES)},
+            "checksums": {name: checksum(self.folder / name) for name in _CHECKED},
         }
         files.write_json(self.folder / layout.PROVENANCE, record)
         files.write_json(self.folder / layout.METRICS, metrics)

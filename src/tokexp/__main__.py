@@ -1,0 +1,3 @@
+from tokexp.cli.main import main
+
+main()

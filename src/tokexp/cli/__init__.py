@@ -1,0 +1,1 @@
+"""The tokexp command. Only this package imports Hydra."""

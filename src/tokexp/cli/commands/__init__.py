@@ -1,0 +1,13 @@
+"""One module a command, with `add_arguments(parser)` and `run(arguments) -> exit status`."""
+
+# The name of each command's module, its usage and its line in --help.
+COMMANDS = {
+    "report": ("FOLDER... [--wandb]", "write report.html for any runs and sweeps"),
+    "resume": ("SWEEP [OVERRIDE...]", "run what is missing or failed; overrides add grid points"),
+    "rerun": ("FOLDER [--out DIR]", "repeat a run or sweep, and compare the results"),
+    "sync": ("FOLDER...", "upload offline wandb runs"),
+    "export": ("RUN FILE", "write tokenizer.json or a .tiktoken file"),
+    "tokenize": ("RUN INPUT OUT", "write Parquet shards of ids; INPUT may be @train or @test"),
+    "bias": ("RUN SCORES", "estimate tokenisation bias from your model's scores"),
+    "cache": ("[--clear]", "show or clear the cache"),
+}

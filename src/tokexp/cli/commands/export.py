@@ -1,0 +1,18 @@
+"""Write a run's text tokenizer for Hugging Face tokenizers or tiktoken."""
+
+import argparse
+from pathlib import Path
+
+from tokexp.export import export_tokenizer
+from tokexp.store.run import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a finished run's folder")
+    parser.add_argument("file", type=Path, metavar="FILE", help="ends in .json (Hugging Face) or .tiktoken")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    export_tokenizer(Run.finished(arguments.run).tokenizer(), arguments.file, None)
+    print(arguments.file)
+    return 0

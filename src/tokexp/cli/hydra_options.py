@@ -1,0 +1,68 @@
+"""What tokexp takes from Hydra's own part of the config: the output folder and the launcher."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, flag_override
+from omegaconf.errors import OmegaConfBaseException
+
+from tokexp.cli.composer import Composer
+from tokexp.cli.overrides import Overrides, interpolation_error
+from tokexp.errors import InputError
+from tokexp.sweep.launchers import EXTRAS, Launcher
+
+log = logging.getLogger(__name__)
+
+
+def select(config: DictConfig, key: str) -> Any:
+    """The resolved, plain value."""
+    HydraConfig.instance().set_config(config)
+    try:
+        value = OmegaConf.select(config, key, throw_on_missing=True)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    except OmegaConfBaseException as error:
+        raise interpolation_error(error) from None
+
+
+def output_folder(config: DictConfig, *, is_sweep: bool) -> Path:
+    return Path(str(select(config, "hydra.sweep.dir" if is_sweep else "hydra.run.dir"))).expanduser().absolute()
+
+
+def require_supported(config: DictConfig) -> None:
+    raw: Any = OmegaConf.to_container(config.hydra)
+    if raw["callbacks"]:
+        raise InputError("tokexp does not call hydra.callbacks. Remove them, and read the run folders afterwards.")
+    if raw["sweep"]["subdir"] != "${hydra.job.num}":
+        raise InputError("Run folders are named by job number. Remove hydra.sweep.subdir; summary.parquet maps them.")
+    if not raw["sweeper"]["_target_"].endswith(".BasicSweeper"):
+        raise InputError("tokexp sweeps grids only. Remove hydra/sweeper, and list the values: vocab_size=1024,2048.")
+
+
+def read_launcher(config: DictConfig, sweep_folder: Path) -> Launcher:
+    target = config.hydra.launcher._target_.rpartition(".")[2]
+    names = {"Basic": "basic", "Joblib": "joblib", "Local": "submitit_local", "Slurm": "submitit_slurm"}
+    if (name := names.get(target.removesuffix("Launcher"))) is None:
+        raise InputError(f"tokexp cannot launch with {target}. Use hydra/launcher={', '.join(EXTRAS)} or basic.")
+    with flag_override(config.hydra, "readonly", False):
+        config.hydra.sweep.dir = str(sweep_folder).replace("${", r"\${")
+    options = select(config, "hydra.launcher")
+    del options["_target_"]
+    if name == "joblib":
+        defaults = OmegaConf.get_type(config.hydra.launcher)
+        for key in options.keys() - {"n_jobs", "verbose"}:
+            if options[key] != getattr(defaults, key, None):
+                log.warning("hydra.launcher.%s has no effect: each job runs in a process of tokexp's own.", key)
+        if options["n_jobs"] == 0:
+            raise InputError("hydra.launcher.n_jobs=0 runs nothing. Give a number of jobs, or -1 to fill the cores.")
+    return Launcher(name, options)
+
+
+def launcher_for(composer: Composer, overrides: Overrides, sweep_folder: Path) -> Launcher:
+    """For commands whose jobs come from a folder, so that only the command line can name a launcher."""
+    if not overrides.for_hydra:
+        return Launcher()
+    if others := [line for line in overrides.for_hydra if not line.lstrip("+")[6:].startswith("launcher")]:
+        raise InputError(f"{others[0]} has no effect here. Of Hydra's keys, this takes only the launcher's.")
+    return read_launcher(composer.compose(overrides.for_hydra), sweep_folder)

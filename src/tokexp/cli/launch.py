@@ -1,0 +1,88 @@
+"""`tokexp [-m] [OVERRIDE...]`: the Hydra app."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from hydra._internal.utils import get_args_parser
+
+import tokexp
+from tokexp.cli import display
+from tokexp.cli.composer import Composer
+from tokexp.cli.grid import expand
+from tokexp.cli.hydra_options import output_folder, read_launcher, require_supported, select
+from tokexp.cli.overrides import quote
+from tokexp.errors import InputError
+from tokexp.store.plan import Job, Plan, new_name
+from tokexp.sweep.driver import run_single, start_sweep
+from tokexp.sweep.isolation import Worker
+
+
+def launch(command_line: list[str], worker: Worker) -> int:
+    if "--version" in command_line:
+        print(f"tokexp {tokexp.__version__}")
+        return 0
+    parser = get_args_parser()
+    parser.usage = "tokexp [-m] [OVERRIDE...]; see tokexp --help"
+    arguments = parser.parse_intermixed_args(command_line)
+    if arguments.experimental_rerun:
+        raise InputError("--experimental-rerun would load a pickle. Use: tokexp rerun FOLDER")
+    if arguments.help:
+        from tokexp.cli.help import help_text
+
+        print(help_text())
+        return 0
+    composer = Composer(arguments.config_path, arguments.config_name, arguments.config_dir)
+    if arguments.hydra_help or arguments.cfg or arguments.info or arguments.shell_completion:
+        _show(composer, parser, arguments)
+        return 0
+
+    grid = expand(composer, composer.parse(arguments.overrides), multirun=arguments.multirun)
+    require_supported(grid.config)
+    if environment := select(grid.config, "hydra.job.env_set"):
+        os.environ.update(environment)
+        worker.stop(at_once=True)  # it restarts with them
+    folder = output_folder(grid.config, is_sweep=grid.is_sweep)
+    if not grid.is_sweep:
+        return _single(Job(folder=str(folder), settings=grid.points[0].settings, sweep=new_name()), worker)
+    launcher = read_launcher(grid.config, folder)
+    print(f"Sweep of {len(grid.points)} in {folder}", file=sys.stderr)
+    start_sweep(folder, Plan(launcher=launcher.name, swept_keys=grid.swept_keys, points=grid.points), launcher, worker)
+    return display.conclude_sweep(folder)
+
+
+def _single(job: Job, worker: Worker) -> int:
+    failure = run_single(job, worker)
+    if failure is None:
+        display.print_run(Path(job.folder))
+        return 0
+    if failure.is_input_error:
+        raise InputError(failure.cause)
+    print(f"{failure.traceback or ''}error: {failure.cause}", file=sys.stderr)
+    return 1
+
+
+def _show(composer: Composer, parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Hydra's own flags."""
+    composer.register_experiments()
+    hydra, name = composer.hydra, composer.config_name
+    if arguments.shell_completion:
+        try:
+            return hydra.shell_completion(name, arguments.overrides)
+        except ValueError as error:
+            raise InputError(f'{error}. For bash: eval "$(tokexp -sc install=bash)"') from None
+    overrides = composer.parse(arguments.overrides)
+    lines = list(overrides.for_hydra)
+    for key, axis in overrides.axes.items():
+        if len(axis.values) > 1:
+            raise InputError(f"{axis.line} is a sweep, and this flag shows one job. Give one value.")
+        is_text = axis.is_literal and isinstance(axis.values[0], str)
+        lines.append(f"{key}={quote(axis.values[0])}" if is_text else axis.line.lstrip("+"))
+    composer.compose(lines)  # for its errors
+    if arguments.hydra_help:
+        hydra.hydra_help(name, parser, arguments)
+    elif arguments.cfg:
+        hydra.show_cfg(name, lines, arguments.cfg, arguments.package, arguments.resolve)
+    else:
+        hydra.show_info(arguments.info, name, lines)

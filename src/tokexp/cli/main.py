@@ -1,0 +1,47 @@
+"""The entry point: picks the command, and turns errors into exit statuses."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+from tokexp.cli.commands import COMMANDS
+from tokexp.errors import InputError, suggest
+from tokexp.sweep.isolation import INTERRUPTED, Worker, report_warnings
+
+_ONLY_SHOW = {"-h", "--help", "--hydra-help", "--version", "-c", "--cfg", "-i", "--info", "-sc", "--shell-completion"}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    report_warnings()
+    try:
+        if arguments and not arguments[0].startswith(("-", "~")) and "=" not in arguments[0]:
+            return _run_command(arguments[0], arguments[1:])
+        with Worker() as worker:
+            if not _ONLY_SHOW.intersection(arguments):
+                worker.start()  # its imports then overlap with Hydra's
+            from tokexp.cli.launch import launch
+
+            return launch(arguments, worker)
+    except BrokenPipeError:  # as under `| head`
+        return 1
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. `tokexp resume FOLDER` finishes a sweep.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _run_command(name: str, arguments: list[str]) -> int:
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name}. {suggest(name, COMMANDS)} A setting is written key=value.")
+    command = importlib.import_module(f"tokexp.cli.commands.{name}")
+    parser = argparse.ArgumentParser(f"tokexp {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    status: int = command.run(parser.parse_intermixed_args(arguments))
+    return status

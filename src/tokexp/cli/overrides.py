@@ -1,0 +1,122 @@
+"""Command-line overrides in Hydra's grammar, with the quoting that paths need done for the user."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from tokexp.errors import InputError
+from tokexp.limits import MAX_JOBS
+from tokexp.settings.paths import PATH_KEYS
+from tokexp.store.plan import require_job_count
+
+# Token text is never an interpolation, whatever it looks like.
+TEXT_KEYS = ("tokenizer.special_tokens", "tokenizer.pattern")
+_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The values that one key takes; more than one make a sweep."""
+
+    values: list[Any]
+    line: str  # as typed
+    is_literal: bool = False  # not to be interpolated
+
+    def resolved(self) -> list[Any]:
+        return self.values if self.is_literal else resolve({"values": self.values})["values"]
+
+
+@dataclass
+class Overrides:
+    axes: dict[str, Axis] = field(default_factory=dict)
+    for_hydra: list[str] = field(default_factory=list)  # Hydra's own keys, and deletions
+
+
+def resolve(values: dict[str, Any]) -> Any:
+    if "${" not in repr(values):
+        return values
+    try:
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
+    except OmegaConfBaseException as error:
+        raise interpolation_error(error) from None
+
+
+def interpolation_error(error: OmegaConfBaseException) -> InputError:
+    return InputError(f"{error.full_key}: {str(error).splitlines()[0]}. For a literal ${{ write \\${{.")
+
+
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
+    overrides = Overrides()
+    for line in lines:
+        key, equals, text = line.partition("=")
+        key = key.lstrip("+")
+        if not equals and not key.startswith("~"):
+            raise InputError(f"{line!r} is not key=value. Put no space around = or after a comma, and quote spaces.")
+        is_bare = not text.startswith(("'", '"'))
+        if key in _FOLDER_KEYS:
+            overrides.for_hydra.append(f"{key}={quote(text) if is_bare else text}")
+        elif key.startswith(("hydra.", "hydra/", "~")):
+            _parse(line, parser)
+            overrides.for_hydra.append(line)
+        elif is_bare and (literal := _literal_values(key, text, parser)):
+            overrides.axes[key] = Axis(literal, line, is_literal=True)
+        else:
+            overrides.axes[key] = Axis(_values(_parse(line, parser), parser), line, is_literal=key in TEXT_KEYS)
+    return overrides
+
+
+def _literal_values(key: str, text: str, parser: OverridesParser) -> list[str]:
+    """Paths that exist, and paths and patterns that Hydra's grammar cannot read, are taken as typed."""
+    if key in PATH_KEYS and text != "null":
+        for candidates in ([text], text.split(",")):
+            if all(_exists(candidate) for candidate in candidates):
+                return candidates
+    if key in (*PATH_KEYS, "tokenizer.pattern") and not (key in PATH_KEYS and text.startswith("[")):
+        try:
+            parser.parse_override(f"{key}={text}")
+        except HydraException:
+            return [text]
+    return []
+
+
+def _exists(text: str) -> bool:
+    try:
+        return bool(text) and Path(text).expanduser().exists()
+    except (OSError, RuntimeError):  # too long for a name, or ~ of no user
+        return False
+
+
+def _parse(line: str, parser: OverridesParser) -> Override:
+    try:
+        return parser.parse_overrides([line])[0]
+    except HydraException as error:
+        key = line.partition("=")[0]
+        raise InputError(
+            f"Cannot read {line} ({str(error).splitlines()[0]}).\n"
+            "A value with a space, comma, =, bracket or non-ASCII letter needs quotes inside the shell's: "
+            f""""{key}='a b'", or "{key}=['a b','c']" for a list."""
+        ) from None
+
+
+def _values(override: Override, parser: OverridesParser) -> list[Any]:
+    if not override.is_sweep_override():
+        return [override.value()]
+    if not override.is_discrete_sweep():
+        raise InputError(f"{override.input_line} is no list of values. Write a,b,c or range(start,stop,step).")
+    texts = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    require_job_count(len(texts))
+    if not texts:
+        raise InputError(f"{override.input_line} gives no value, so there is nothing to run.")
+    return [parser.parse_override(f"key={text}").value() for text in texts]

@@ -1,0 +1,1 @@
+"""Running many jobs so that none can harm another, and comparing their results."""

@@ -1,0 +1,72 @@
+"""Whether a repeated run gave the same results, and if not, what else differs."""
+
+import math
+
+import polars as pl
+
+from tokexp.pipeline.data import changed_keys
+from tokexp.settings.flat import flatten
+from tokexp.store import layout
+from tokexp.store.run import Run
+
+# These describe how a result was reached, like times and memory sizes.
+_CIRCUMSTANCES = ("train/cached", "train/threads", "train/side_by_side")
+# Sums of floats may round differently on another processor. Integers and tables must be equal.
+_RELATIVE_TOLERANCE = 1e-9
+
+
+def is_result(metric: str) -> bool:
+    return "seconds" not in metric and not metric.endswith("_mb") and metric not in _CIRCUMSTANCES
+
+
+def first_difference(old: Run, new: Run) -> str | None:
+    if old.status != new.status:
+        return f"it was {old.status} and is now {new.status}. {old.cause or new.cause}"
+    if old.status != "finished":
+        return None
+    return (
+        _table_difference("merges", old.merges, new.merges)
+        or _table_difference("extraction", old.extraction, new.extraction)
+        or _metric_difference(old, new)
+    )
+
+
+def what_changed(old: Run, new: Run) -> list[str]:
+    changes = []
+    then, now = flatten(old.settings), flatten(new.settings)
+    changes += [f"config: {key} was {then[key]!r} and is {now[key]!r}" for key in then if then[key] != now[key]]
+    if old.status == new.status == "finished":
+        changes += [f"data: the files at {key}" for key in changed_keys(new.data_fingerprint, old.data_fingerprint)]
+        if old.was_edited(layout.CONFIG):
+            changes.append("config: config.yaml was edited after the run")
+        for key in ("version", "git_commit", "code_digest", "compiler", "libraries"):
+            if old.provenance.get(key) != new.provenance.get(key):
+                changes.append(f"version: {key} was {old.provenance.get(key)} and is {new.provenance.get(key)}")
+    return changes
+
+
+def _table_difference(name: str, old: pl.DataFrame, new: pl.DataFrame) -> str | None:
+    """Over the old table's columns, since a later release may add some."""
+    if lost := [column for column in old.columns if column not in new.columns]:
+        return f"{name} no longer has the column {lost[0]}"
+    if old.equals(new.select(old.columns)):
+        return None
+    for row, (then, now) in enumerate(zip(old.iter_rows(named=True), new.iter_rows(named=True), strict=False)):
+        for column, value in then.items():
+            if value != now[column]:
+                return f"{name}, row {row} (token {then['token']}): {column} was {value!r} and is {now[column]!r}"
+    return None if len(old) == len(new) else f"{name} had {len(old)} rows and has {len(new)}"
+
+
+def _metric_difference(old: Run, new: Run) -> str | None:
+    for name, then in old.metrics.items():
+        now = new.metrics.get(name)
+        if is_result(name) and not _same(then, now):
+            return f"metric {name} was {then!r} and is {now!r}"
+    return None
+
+
+def _same(then: object, now: object) -> bool:
+    if isinstance(then, float) and isinstance(now, float):
+        return math.isclose(then, now, rel_tol=_RELATIVE_TOLERANCE, abs_tol=1e-12)
+    return then == now

@@ -1,0 +1,61 @@
+"""A sweep or a single run, from claiming its folder to its summary."""
+
+from pathlib import Path
+
+from tokexp.errors import InputError
+from tokexp.store import attempt, layout
+from tokexp.store.attempt import Failure
+from tokexp.store.plan import Job, Plan
+from tokexp.sweep.execute import execute
+from tokexp.sweep.isolation import Worker
+from tokexp.sweep.launchers import Launcher
+
+
+def run_single(job: Job, worker: Worker) -> Failure | None:
+    folder = Path(job.folder)
+    if (refusal := worker.ask("check", job).get("failure")) is not None:
+        return Failure.model_validate(refusal)
+    attempt.require_unused(folder, for_sweep=False)
+    with attempt.exclusive(folder, layout.OWNER_LOCK):
+        attempt.require_unused(folder, for_sweep=False)  # another process may have finished here meanwhile
+        return execute(job, worker)
+
+
+def start_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) -> None:
+    from tokexp.sweep.schedule import check_grid, require_some_data
+
+    grid = [point.settings for point in plan.points]
+    attempt.require_unused(folder, for_sweep=True)
+    check_grid(grid, plan.swept_keys)
+    if launcher.name != "submitit_slurm":  # a cluster's data may be on its nodes only
+        require_some_data(grid)
+    with attempt.exclusive(folder, layout.OWNER_LOCK):
+        attempt.require_unused(folder, for_sweep=True)
+        plan.save(folder)
+        complete_sweep(folder, plan, launcher, worker)
+
+
+def complete_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) -> None:
+    """Run what is missing or failed, then write the summary and the report. The caller holds the folder's lock."""
+    from tokexp.sweep.schedule import waves
+
+    jobs = [plan.job(folder, number) for number in range(len(plan.points))]
+    finished = {number for number, job in enumerate(jobs) if attempt.is_finished(Path(job.folder))}
+    for number in sorted(finished):  # a kill may have come between a job's end and its wandb run
+        execute(jobs[number], worker)
+    for wave in waves(plan, [number for number in range(len(jobs)) if number not in finished]):
+        launcher.launch([jobs[number] for number in wave], worker)
+    _summarise(folder, plan)
+
+
+def _summarise(folder: Path, plan: Plan) -> None:
+    from tokexp.report import write_report
+    from tokexp.store.study import summary_table, sweep_runs
+    from tokexp.store.writer import write_parquet
+
+    runs = sweep_runs(folder)
+    try:
+        write_parquet(folder / layout.SUMMARY, summary_table(runs, plan.swept_keys))
+        write_report(runs, folder / layout.REPORT)
+    except OSError as error:
+        raise InputError(f"Could not write to {folder}: {error}. Mend that, then: tokexp resume {folder}") from error

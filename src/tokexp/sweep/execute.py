@@ -1,0 +1,63 @@
+"""One job, from its folder's lock to its wandb run."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from tokexp.settings.flat import flatten
+from tokexp.store import attempt, layout
+from tokexp.store.attempt import Failure
+from tokexp.store.plan import Job
+from tokexp.sweep.isolation import Worker
+
+log = logging.getLogger(__name__)
+
+
+def execute(job: Job, worker: Worker) -> Failure | None:
+    """Do what the job still lacks. After a kill, a cluster may yet be running it: then wait for that."""
+    folder = Path(job.folder)
+    try:
+        with attempt.exclusive(folder, layout.JOB_LOCK, wait_seconds=-1):
+            failure = None if attempt.is_finished(folder) else _run(job, worker)
+            _track(job, worker)
+    except OSError as error:
+        failure = Failure(cause=f"Could not write to {folder}: {error}")
+        attempt.record_failure(job, failure)
+        _announce(job, f"failed: {failure.cause}")
+    return failure
+
+
+def execute_alone(job: Job) -> None:
+    """What a cluster node runs."""
+    with Worker(job.core_share) as worker:
+        execute(job, worker)
+
+
+def _run(job: Job, worker: Worker) -> Failure | None:
+    attempt.begin(job)
+    answer = worker.ask("run", job)
+    if attempt.is_finished(Path(job.folder)):
+        _announce(job, _outcome(answer.get("result", {})))
+        return None
+    failure = Failure.model_validate(answer["failure"])
+    attempt.record_failure(job, failure)
+    _announce(job, f"failed: {failure.cause}")
+    return failure
+
+
+def _track(job: Job, worker: Worker) -> None:
+    if job.settings.wandb.mode != "disabled" and (failure := worker.ask("track", job).get("failure")):
+        log.warning("%s was not logged to wandb: %s", job.folder, failure["cause"])
+
+
+def _outcome(metrics: dict[str, Any]) -> str:
+    seconds = metrics.get("train/seconds")
+    return "done, with cached merges" if seconds is None else f"done, trained in {seconds:.3g} s"
+
+
+def _announce(job: Job, outcome: str) -> None:
+    if job.number is not None:
+        values = flatten(job.settings)
+        point = "".join(f" {key}={values[key]}" for key in job.swept_keys if key in values)
+        sys.stderr.write(f"job {job.number}{point}: {outcome}\n")

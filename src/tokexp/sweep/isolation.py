@@ -1,0 +1,109 @@
+"""The parent's end of a worker process. It imports nothing heavy, so a worker can start before the rest loads."""
+
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from tokexp.store.plan import Job
+
+INTERRUPTED = 130
+# Ctrl-C during the imports ends it quietly. -P keeps the working directory, which may be a run folder, off sys.path.
+_START = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+from tokexp.sweep.worker import serve
+signal.signal(signal.SIGINT, signal.default_int_handler)
+serve(int(sys.argv[1]))
+"""
+
+
+def report_warnings() -> None:
+    logger = logging.getLogger("tokexp")
+    if not logger.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("warning: %(message)s"))
+        logger.addHandler(handler)
+        logger.propagate = False
+
+
+class Worker:
+    """Spawned, never forked: a fork after OpenMP or polars has started threads hangs. It restarts after a death."""
+
+    def __init__(self, cores: int | None = None) -> None:
+        pools = ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+        self._thread_limits = {} if cores is None else dict.fromkeys(pools, str(cores))
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._is_closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        self._is_closed = True
+        self.stop(at_once=kind is not None)
+
+    def start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+        if self._is_closed:
+            raise KeyboardInterrupt
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | self._thread_limits,
+                )
+            self._running = process, ours
+        return self._running
+
+    def ask(self, action: str, job: "Job") -> dict[str, Any]:
+        """{"result": ...}, or {"failure": ...} with the fields of a Failure."""
+        if self._running is not None and self._running[0].poll() is not None:  # died while idle: not this job's fault
+            self.stop(at_once=True)
+        process, connection = self.start()
+        line = b""
+        with suppress(ConnectionError), connection.makefile("rb") as replies:
+            connection.sendall(json.dumps({"action": action, "job": job.model_dump()}).encode() + b"\n")
+            line = replies.readline()
+        if line.endswith(b"\n"):
+            answer: dict[str, Any] = json.loads(line)
+            return answer
+        status = process.wait()
+        self.stop(at_once=True)
+        if self._is_closed or status in (INTERRUPTED, -signal.SIGINT):
+            raise KeyboardInterrupt
+        return {"failure": {"cause": _cause_of_death(status)}}
+
+    def stop(self, *, at_once: bool = False) -> None:
+        running, self._running = self._running, None
+        if running is None:
+            return
+        process, connection = running
+        try:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                if at_once:
+                    process.send_signal(signal.SIGINT)
+                else:
+                    connection.sendall(b"null\n")
+                process.wait(timeout=0.4 if at_once else 30)
+        finally:
+            process.kill()
+            process.wait()
+            connection.close()
+
+
+def _cause_of_death(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "It was killed (SIGKILL), as the system does when memory runs out. Give it more memory, or less work."
+    if status < 0:
+        return f"It died of {signal.Signals(-status).name} ({signal.strsignal(-status)}). Its job.log may say where."
+    return f"Its process ended with status {status}."

@@ -1,0 +1,59 @@
+"""What to say of a grid before it runs, and the order in which to run it."""
+
+import json
+import logging
+from collections.abc import Sequence
+
+from tokexp.errors import InputError
+from tokexp.pipeline.checks import check_settings, ignores, is_prefix_stable
+from tokexp.pipeline.data import fingerprint
+from tokexp.pipeline.reuse import training_identity
+from tokexp.settings import Settings
+from tokexp.store.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def check_grid(grid: Sequence[Settings], swept_keys: Sequence[str]) -> None:
+    for settings in grid:
+        check_settings(settings)
+    for key in swept_keys:
+        blind = {_blind_to(settings, key) for settings in grid if ignores(settings, key)}
+        if blind:
+            log.warning("%s is swept, but makes no difference to %s.", key, " or ".join(sorted(blind)))
+
+
+def require_some_data(grid: Sequence[Settings]) -> None:
+    """A mistyped path would fail every job alike, so it is one error. With several paths, each job fails alone."""
+    errors = []
+    for settings in {data_identity(settings): settings for settings in grid}.values():
+        try:
+            fingerprint(settings)
+            return
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def data_identity(settings: Settings) -> str:
+    return json.dumps([settings.data.name, settings.data.path, settings.data.test_path, settings.tokenizer.path])
+
+
+def waves(plan: Plan, numbers: Sequence[int]) -> list[list[int]]:
+    """Of the jobs that share a prefix of merges the largest goes in a first wave, so that the others find it cached."""
+    leaders: dict[str, int] = {}
+    for number in sorted(numbers, key=lambda number: -plan.points[number].settings.training_limit):
+        settings = plan.points[number].settings
+        reuses = plan.may_use_cache and settings.cache and settings.repeats == 1 and "threads" not in plan.swept_keys
+        shared = [training_identity(settings), settings.data.model_dump(), settings.seed, settings.tokenizer.path]
+        leaders.setdefault(json.dumps(shared) if reuses and is_prefix_stable(settings) else str(number), number)
+    first = set(leaders.values())
+    return [wave for wave in (sorted(first), sorted(set(numbers) - first)) if wave]
+
+
+def _blind_to(settings: Settings, key: str) -> str:
+    if key.startswith("quantizer.") and settings.data.is_real_valued:
+        return f"quantizer={settings.quantizer.name}"
+    if key == "lookahead" or key.startswith("tokenizer."):
+        return f"tokenizer={settings.tokenizer.name}"
+    return f"data={settings.data.name}"

@@ -1,0 +1,95 @@
+"""The process in which jobs run, so that a crash or an out-of-memory kill ends one job and not the sweep.
+
+It serves one JSON request a line, and stays for the next job, which saves the imports.
+"""
+
+import faulthandler
+import json
+import logging
+import os
+import queue
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from tokexp.errors import InputError
+from tokexp.pipeline.checks import check_settings
+from tokexp.pipeline.job import run_job
+from tokexp.store import layout
+from tokexp.store.plan import Job
+from tokexp.store.run import Run
+from tokexp.sweep.isolation import INTERRUPTED, report_warnings
+
+
+def check(job: Job) -> None:
+    check_settings(job.settings)
+
+
+def run(job: Job) -> object:
+    with _logging_to(Path(job.folder, layout.LOG)):
+        return run_job(job)
+
+
+def track(job: Job) -> None:
+    from tokexp import tracking
+
+    finished_or_failed = Run(Path(job.folder), job)
+    if tracking.needs_logging(finished_or_failed):
+        tracking.log_run(finished_or_failed)
+
+
+HANDLERS: dict[str, Callable[[Job], object]] = {"check": check, "run": run, "track": track}
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    with path.open("w", encoding="utf-8") as file:
+        handler = logging.StreamHandler(file)
+        logging.getLogger("tokexp").addHandler(handler)
+        faulthandler.enable(file)
+        try:
+            yield
+        finally:
+            faulthandler.disable()
+            logging.getLogger("tokexp").removeHandler(handler)
+
+
+def _answer(request: dict[str, Any]) -> dict[str, object]:
+    try:
+        return {"result": HANDLERS[request["action"]](Job.model_validate(request["job"]))}
+    except InputError as error:
+        return {"failure": {"cause": str(error), "is_input_error": True}}
+    except MemoryError:
+        return {"failure": {"cause": "It ran out of memory. Lower vocab_size, lookahead or threads, or use less data."}}
+    except Exception as error:
+        return {"failure": {"cause": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}}
+
+
+def _listen(channel: TextIO, requests: "queue.SimpleQueue[dict[str, Any] | None]") -> None:
+    """Null asks for an orderly end. A closed channel means that the parent died: its job must not live on."""
+    try:
+        for line in channel:
+            requests.put(request := json.loads(line))
+            if request is None:
+                return
+    except OSError:
+        pass
+    os._exit(1)
+
+
+def serve(descriptor: int) -> None:
+    report_warnings()
+    connection = socket.socket(fileno=descriptor)
+    connection.set_inheritable(False)  # a child that held it open would hide this process's death
+    requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection.makefile("r"), requests), daemon=True).start()
+    try:
+        while (request := requests.get()) is not None:
+            connection.sendall(json.dumps(_answer(request)).encode() + b"\n")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
