@@ -72,13 +72,13 @@ def named_columns(columns: Collection[str], data: DataSettings, place: str) -> l
 
 
 def columns_of_one_stem(columns: Sequence[str], numeric: Collection[str], place: str) -> list[str]:
-    """All numeric columns, if they share a stem. One that has the stem and no numbers is taken too, and so checked."""
+    """All numeric columns, if they share a stem, by their numbers. One with the stem that holds text is a fault."""
     groups: dict[str, list[str]] = {}
     for name in columns:
         groups.setdefault(stem(name), []).append(name)
     choices = [group for group in groups.values() if any(name in numeric for name in group)]
     if len(choices) == 1:
-        return choices[0]
+        return sorted(choices[0], key=_numbers_in)
     if not choices:
         raise InputError(
             f"{place} has no numeric column but time and indices (others: {listing(columns)}). "
@@ -90,6 +90,10 @@ def columns_of_one_stem(columns: Sequence[str], numeric: Collection[str], place:
         f"{place} leaves a choice of columns. Name those that hold the actions, from:\n"
         + "\n".join(f"  {columns_override(group)}" for group in offers[:12])
     )
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits[:18]) for digits in re.findall(r"\d+", name)]
 
 
 def columns_override(names: Sequence[str]) -> str:

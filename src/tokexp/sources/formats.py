@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
+from tokexp.sources.keys import ACTION_NAMES
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.sources.recording import Recording
 
@@ -40,8 +41,10 @@ BY_SUFFIX = {
 BY_MARKER = {"meta/info.json": Format("lerobot:read_lerobot"), ".zgroup": _ZARR, ".zarray": _ZARR, "zarr.json": _ZARR}
 
 
-def find_datasets(path: PathSpec) -> list[tuple[Path, Format]]:
-    files = find_files(path, list(BY_SUFFIX), lambda folder: _folder_format(folder) is not None)
+def find_datasets(path: PathSpec, data: DataSettings) -> list[tuple[Path, Format]]:
+    arrays = [*(ACTION_NAMES if data.key is None else [data.key.strip("/")]), "episode_ends"]
+    parts = [*BY_MARKER, "meta/episodes.jsonl", *(f"{array}/*" for array in arrays)]
+    files = find_files(path, list(BY_SUFFIX), lambda folder: _folder_format(folder) is not None, parts)
     return [(file, _folder_format(file) or _file_format(file)) for file in files]
 
 

@@ -72,7 +72,7 @@ def _files(path: PathSpec, data: DataSettings) -> Sequence[Path]:
 
 
 def _read_actions(path: PathSpec, data: DataSettings) -> list[Recording]:
-    return [form.read(file, data) for file, form in find_datasets(path)]
+    return [form.read(file, data) for file, form in find_datasets(path, data)]
 
 
 def _read_both(path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
@@ -100,7 +100,7 @@ def _hash_path(path: PathSpec, data: DataSettings) -> str:
     if data.is_real_valued:
         digests = [
             _hash_recording(form.read(file, data)) if form.may_hold_images else _hash_file(file)
-            for file, form in find_datasets(path)
+            for file, form in find_datasets(path, data)
         ]
     else:
         digests = [_hash_file(file) for file in _files(path, data)]

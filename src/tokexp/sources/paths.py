@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tokexp.errors import InputError
+from tokexp.sources import hub
 
 PathSpec = str | Path | Sequence[str | Path]
 
@@ -20,12 +21,16 @@ def natural_order(path: str | Path) -> list[tuple[list[str | int], str]]:
 
 
 def find_files(
-    path: PathSpec, suffixes: Sequence[str], is_dataset: Callable[[Path], bool] = lambda folder: False
+    path: PathSpec,
+    suffixes: Sequence[str],
+    is_dataset: Callable[[Path], bool] = lambda folder: False,
+    dataset_parts: Sequence[str] = (),
 ) -> list[Path]:
     """The files that `path` stands for.
 
     A folder gives the visible files below it that end in one of `suffixes`, in any letter case. A file that is named
     or matched by a glob is taken whatever its suffix. A folder that `is_dataset` accepts counts as one file.
+    From the Hub, only files that end in `suffixes` or in the patterns `dataset_parts` are fetched.
     """
     entries = [path] if isinstance(path, str | Path) else path
     if not entries or not all(entries):
@@ -33,7 +38,12 @@ def find_files(
     endings = tuple(suffix.lower() for suffix in suffixes)
     files: list[Path] = []
     for entry in entries:
-        found = dict.fromkeys(file for match in _matches(str(entry)) for file in _below(match, endings, is_dataset))
+        local = str(entry)
+        if local.startswith("hf://"):
+            local = str(hub.download(local, (*endings, *dataset_parts)))
+        found = dict.fromkeys(
+            file for match in _matches(local, str(entry)) for file in _below(match, endings, is_dataset)
+        )
         if not found:
             raise InputError(
                 f"{entry} holds no file that ends in {', '.join(suffixes)}. "
@@ -43,15 +53,16 @@ def find_files(
     return files
 
 
-def _matches(entry: str) -> list[Path]:
-    literal = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+def _matches(local: str, entry: str) -> list[Path]:
+    literal = Path(os.path.expanduser(local))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if os.path.exists(literal):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         return [literal]
-    if not glob.has_magic(entry):
-        raise InputError(f"{entry} does not exist (looked for {literal.absolute()}). Check the path.")
     # The longest leading part that exists is literal, so that a folder may have brackets in its name.
-    root = next(parent for parent in literal.parents if os.path.isdir(parent))  # noqa: PTH112
-    names = glob.glob(str(literal.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207 (skips hidden files)
+    root = next(filter(os.path.isdir, literal.parents), Path())
+    pattern = str(literal.relative_to(root))
+    if not glob.has_magic(pattern):
+        raise InputError(f"{entry} does not exist (looked for {literal.absolute()}). Check the path.")
+    names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (skips hidden files)
     if not names:
         raise InputError(f"No file matches {entry} (looked in {root.absolute()}). Check the pattern.")
     return [root / name for name in sorted(names, key=natural_order)]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokexp.corpus import Cells, Episodes, Split, ends_of, lengths_of
 
 logger = logging.getLogger(__name__)
-Steps = TypeVar("Steps", Episodes, Cells)
+Steps = TypeVar("Steps", bound=Episodes | Cells)
 
 
 def held_out(count: int, holdout: float, seed: int) -> NDArray[np.bool_]:
@@ -23,7 +23,7 @@ def held_out(count: int, holdout: float, seed: int) -> NDArray[np.bool_]:
     return mask
 
 
-def split_episodes(corpus: Steps, holdout: float, seed: int) -> Split:
+def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split:
     """Both sides keep the order of the corpus."""
     mask = held_out(len(corpus), holdout, seed)
     if mask.any():

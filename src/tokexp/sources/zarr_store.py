@@ -33,5 +33,14 @@ def read_zarr(path: Path, data: DataSettings) -> Recording:
 
 
 def _read_array(array: Any, path: Path) -> NDArray[Any]:
-    require_room(array.shape, array.dtype.itemsize, f"{array.path} in {path}")
+    place = f"{array.path or 'the array'} in {path}"
+    encoding = {key: value for key, value in array.metadata.to_dict().items() if key != "attributes"}
+    if "pickle" in repr(encoding).lower():
+        raise InputError(f"{place} is stored as a pickle, which is never loaded. Save it as plain numbers.")
+    require_room(array.shape, array.dtype.itemsize, place)
+    if array.nchunks_initialized < array.nchunks:  # Zarr would give its fill value for them
+        raise InputError(
+            f"{place} lacks {array.nchunks - array.nchunks_initialized} of its {array.nchunks} chunks. Copy it again. "
+            f"If they really are all {array.fill_value}, save it with write_empty_chunks=True."
+        )
     return np.asarray(array[...])

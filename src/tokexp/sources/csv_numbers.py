@@ -1,0 +1,84 @@
+"""Numbers from the text of CSV cells. What could mean two numbers is refused."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp.errors import InputError
+
+_MISSING = ["nan", "na", "n/a", "#n/a", "null", "none"]
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_NUMERIC = re.compile(r"\[?\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?(\s*\]|(?<=[\d.])[,\s].*\])?|nan", re.IGNORECASE)
+
+
+def looks_numeric(field: str) -> bool:
+    """A number or a [list of numbers]."""
+    return bool(_NUMERIC.fullmatch(field.strip()))
+
+
+@dataclass(frozen=True)
+class TextTable:
+    place: str
+    text: pl.DataFrame  # stripped, and null where empty
+    lines: NDArray[Any]  # of each row
+
+    def numbers_or_null(self, name: str) -> pl.Series:
+        numbers: pl.Series = _parse(self.text[name])
+        return numbers
+
+    def numbers(self, names: Sequence[str]) -> dict[str, pl.Series]:
+        """Null where a value is missing. A column of "[1, 2]" gives lists."""
+        lists = [name for name in names if self.text[name].str.starts_with("[").any()]
+        self._check_decimal_marks([name for name in names if name not in lists])
+        return {name: self._lists(name) if name in lists else self._scalars(name) for name in names}
+
+    def refuse_summary_rows(self, bookkeeping: Sequence[str]) -> None:
+        """A row with "Total" or "Mean" for its time or index, or a last row with none, would otherwise pass for a step."""
+        for name in bookkeeping:
+            numbers = self.numbers_or_null(name)
+            odd = _unread(self.text[name], numbers)
+            odd[-1] = numbers[-1] is None and (odd[-1] or numbers.null_count() == 1)
+            if odd.any() and 2 * numbers.count() > len(numbers):
+                self._refuse(name, odd, "stands in a column of numbers", "Mend it, or remove the row")
+
+    def _scalars(self, name: str) -> pl.Series:
+        numbers = self.numbers_or_null(name)
+        if (bad := _unread(self.text[name], numbers)).any():
+            self._refuse(name, bad, "is not a number", "Write plain numbers such as -1234.5, with no unit or grouping")
+        return numbers
+
+    def _lists(self, name: str) -> pl.Series:
+        items = self.text[name].str.extract(r"(?s)^\[(.*)\]$").str.extract_all(r"[^\s,]+")
+        bad = items.list.eval(_unread(pl.element(), _parse(pl.element()))).list.any().fill_null(True)
+        if bad.any():
+            self._refuse(name, bad, "is not a list of numbers", "Write it as [0.5, 1.5]")
+        return items.list.eval(_parse(pl.element()))
+
+    def _check_decimal_marks(self, names: Sequence[str]) -> None:
+        commas = {name: self.text[name].str.contains(r"^[^.,]*,[\deE+-]*$") for name in names}
+        first = next((name for name in names if commas[name].any()), None)
+        if first is None:
+            return
+        if any(self.text[name].str.contains(".", literal=True).any() for name in names):
+            self._refuse(first, commas[first], "has a comma, and others a decimal point", "Write it as in 1234.5")
+        if not any((commas[name] & ~self.text[name].str.contains(_THOUSANDS)).any() for name in names):
+            self._refuse(first, commas[first], "may have a decimal comma or thousands", "Write it as in 1234.5")
+
+    def _refuse(self, name: str, rows: pl.Series, problem: str, fix: str) -> NoReturn:
+        row = rows.arg_true()[0]
+        value = (self.text[name][row] or "")[:60]
+        raise InputError(f"{self.place}, line {self.lines[row]}, column {name}: {value!r} {problem}. {fix}.")
+
+
+def _parse(text: Any) -> Any:
+    """Of a series or an expression. A gripper is often logged as true or false."""
+    plain = text.str.to_lowercase().str.replace_many(["−", ",", "true", "false"], ["-", ".", "1", "0"])
+    return plain.cast(pl.Float64, strict=False)
+
+
+def _unread(text: Any, numbers: Any) -> Any:
+    return numbers.is_null() & text.is_not_null() & ~text.str.to_lowercase().is_in(_MISSING)

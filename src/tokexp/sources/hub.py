@@ -1,0 +1,47 @@
+"""hf://datasets/OWNER/NAME[@REVISION][/PATH], through the Hub's own client and cache."""
+
+import functools
+import re
+from pathlib import Path
+
+from tokexp.errors import InputError, import_extra
+
+_MEDIA = [
+    *(f"{above}{folder}/*" for above in ("", "*/") for folder in ("videos", "images")),
+    *(f"*.{suffix}" for suffix in ("mp4", "mkv", "avi", "mov", "webm", "png", "jpg", "jpeg")),
+]
+
+
+@functools.cache  # a job reads and fingerprints the same commit, and a sweep asks the Hub once
+def download(address: str, endings: tuple[str, ...]) -> Path:
+    """The local counterpart of `address`, which may still be a glob. Below it, only `endings` are fetched."""
+    hub = import_extra("huggingface_hub", "hub", f"Reading {address}")
+    form = "Write it as hf://datasets/OWNER/NAME, and add @REVISION or /PATH if you need them."
+    try:
+        uri = hub.parse_hf_uri(address.rstrip("/"))
+    except ValueError as error:
+        raise InputError(f"{address} is not an address on the Hub. {form}") from error
+    if uri.type != "dataset":
+        raise InputError(f"{address} is not a dataset. {form}")
+    inside = uri.path_in_repo.replace("**/", "*")  # in the client's patterns, * matches slashes too
+    below = f"{inside}/" if inside else ""
+    wanted = [f"{below}*{_any_case(ending)}" for ending in endings] + [inside] * bool(inside)
+    try:
+        folder = hub.snapshot_download(
+            uri.id,
+            repo_type="dataset",
+            revision=uri.revision,
+            allow_patterns=wanted,
+            ignore_patterns=[_any_case(pattern) for pattern in _MEDIA],
+        )
+    except Exception as error:  # the client lets its HTTP library's errors through
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"Cannot download {address} ({type(error).__name__}: {cause}). "
+            "Check the name and the network. For a private dataset, run `hf auth login`."
+        ) from error
+    return Path(folder, uri.path_in_repo)
+
+
+def _any_case(pattern: str) -> str:
+    return re.sub(r"[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", pattern.lower())

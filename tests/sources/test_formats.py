@@ -1,0 +1,236 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import polars as pl
+import pytest
+
+from support.datasets import (
+    assert_holds,
+    ends,
+    read_actions,
+    step_table,
+    walks,
+    write_lerobot,
+    write_npz,
+    write_zarr,
+)
+from tokexp import InputError
+
+EPISODES = walks((5, 3, 4, 1, 2, 2, 2, 2, 2, 2, 3))  # more than ten, so that order by number matters
+
+
+def npy_files(folder):
+    for index, episode in enumerate(EPISODES):
+        np.save(folder / f"episode_{index}.npy", episode)
+    return folder
+
+
+def robomimic(folder):
+    with h5py.File(folder / "demos.hdf5", "w") as file:
+        file["mask/train"] = np.array([b"demo_0"])
+        for index, episode in enumerate(EPISODES):
+            file[f"data/demo_{index}/actions"] = episode
+            file[f"data/demo_{index}/obs/joints"] = episode + 1
+    return folder / "demos.hdf5"
+
+
+def aloha(folder):
+    for index, episode in enumerate(EPISODES):
+        with h5py.File(folder / f"episode_{index}.h5", "w") as file:
+            file["action"], file["observations/qpos"] = episode, episode + 1
+    return folder
+
+
+def parquet(folder):
+    step_table(EPISODES).write_parquet(folder / "steps[1].parquet")
+    return folder / "steps[1].parquet"
+
+
+def zipped_zarr(folder):
+    shutil.make_archive(folder / "set.zarr", "zip", write_zarr(folder / "store", EPISODES))
+    return folder / "set.zarr.zip"
+
+
+WRITERS = {
+    "npz": lambda folder: write_npz(folder / "set.npz", EPISODES),
+    "npy": npy_files,
+    "lerobot2": lambda folder: write_lerobot(folder / "set [a]", EPISODES, 2),
+    "lerobot3": lambda folder: write_lerobot(folder / "set", EPISODES, 3),
+    "zarr2": lambda folder: write_zarr(folder / "set.zarr", EPISODES),
+    "zarr3": lambda folder: write_zarr(folder / "set", EPISODES, 3),
+    "zipped_zarr": zipped_zarr,
+    "robomimic": robomimic,
+    "aloha": aloha,
+    "parquet": parquet,
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_every_format_gives_the_same_episodes(form, tmp_path):
+    assert_holds(read_actions(WRITERS[form](tmp_path)), EPISODES)
+
+
+@pytest.mark.parametrize("share", [0, 0.6])
+@pytest.mark.parametrize(
+    ("form", "victim"),
+    [
+        ("npz", "set.npz"),
+        ("npy", "episode_1.npy"),
+        ("lerobot2", "episode_000004.parquet"),
+        ("lerobot2", "info.json"),
+        ("lerobot3", "file-000.parquet"),
+        ("zipped_zarr", "set.zarr.zip"),
+        ("robomimic", "demos.hdf5"),
+        ("parquet", "steps?1?.parquet"),
+    ],
+)
+def test_an_empty_or_truncated_file_is_named(form, victim, share, tmp_path):
+    path = WRITERS[form](tmp_path)
+    file = next(tmp_path.rglob(victim))
+    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    with pytest.raises(InputError, match="Cannot read") as error:
+        read_actions(path)
+    assert str(file) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("form", "key", "listed"),
+    [
+        ("lerobot3", "observation.state", "observation.state, action"),
+        ("zarr2", "state", "data/action, data/state"),
+        ("robomimic", "obs/joints", r"data/demo_\*/actions, data/demo_\*/obs/joints"),
+        ("parquet", "observation.state", "observation.state, action"),
+    ],
+)
+def test_a_key_picks_other_values_and_a_wrong_one_lists_them(form, key, listed, tmp_path):
+    path = WRITERS[form](tmp_path)
+    assert_holds(read_actions(path, key=key), [episode + 1 for episode in EPISODES])
+    with pytest.raises(InputError, match=rf"data\.key.*{listed}"):
+        read_actions(path, key="torque")
+
+
+def test_an_npz_that_leaves_a_choice_lists_it(tmp_path):
+    np.savez(tmp_path / "a.npz", qpos=np.ones((3, 2)), qvel=np.ones((3, 2)), episode_ends=[3])
+    with pytest.raises(InputError, match=r"data\.key to one of: qpos, qvel"):
+        read_actions(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("episode_ends", "message"),
+    [([2, 9], "stops at 9"), ([2], "stops at 2"), ([3, 3, 4], "episode 1 is empty"), ([1.5, 4], "integers")],
+)
+def test_episode_ends_must_tile_the_steps(episode_ends, message, tmp_path):
+    np.savez(tmp_path / "a.npz", actions=np.ones((4, 2)), episode_ends=episode_ends)
+    with pytest.raises(InputError, match=message):
+        read_actions(tmp_path)
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array(walks(), object))
+    with pytest.raises(InputError, match="ragged or object array"):
+        read_actions(tmp_path / "a.npy")
+    metadata = write_zarr(tmp_path / "b.zarr", EPISODES) / "data/action/.zarray"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"compressor": {"id": "pickle"}}))
+    with pytest.raises(InputError, match="pickle"):
+        read_actions(tmp_path / "b.zarr")
+
+
+def test_a_declared_size_beyond_memory_is_refused_unread(tmp_path):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**13, 7)})
+    with pytest.raises(InputError, match="MB of memory"):
+        read_actions(tmp_path)
+
+
+def test_a_missing_zarr_chunk_is_not_read_as_zeros(tmp_path):
+    (write_zarr(tmp_path / "a.zarr", EPISODES) / "data/action/1.0").unlink()
+    with pytest.raises(InputError, match="lacks 1 of its 7 chunks"):
+        read_actions(tmp_path)
+
+
+def test_an_incomplete_lerobot_dataset_is_refused(tmp_path):
+    folder = write_lerobot(tmp_path / "v2", EPISODES, 2)
+    (folder / "data/chunk-000/episode_000002.parquet").unlink()
+    with pytest.raises(InputError, match="lacks 1 of its 11 episodes: 2"):
+        read_actions(folder)
+    assert_holds(read_actions(folder / "data"), EPISODES[:2] + EPISODES[3:])
+    folder = write_lerobot(tmp_path / "v3", EPISODES, 3)
+    step_table(EPISODES).head(-1).write_parquet(folder / "data/chunk-000/file-000.parquet")
+    with pytest.raises(InputError, match="episode 10 has 2 steps, but meta/ lists 3"):
+        read_actions(folder)
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], [["a", "b", "c"]], {"motors": ["a", "b", "c"]}])
+def test_lerobot_rows_are_sorted_and_dimensions_named(names, tmp_path):
+    folder = write_lerobot(tmp_path / "set", EPISODES, 3, names)
+    step_table(EPISODES).reverse().write_parquet(folder / "data/chunk-000/file-000.parquet")
+    assert_holds(read_actions(folder), EPISODES)
+    assert read_actions(folder).names == ("a", "b", "c")
+
+
+def test_a_ragged_parquet_column_names_its_row(tmp_path):
+    pl.DataFrame({"action": [[1.0, 2.0], [3.0], [4.0, 5.0]]}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="row 1: action is ragged"):
+        read_actions(tmp_path)
+
+
+def test_interleaved_episodes_are_told_apart_and_indices_left_out(tmp_path):
+    table = {"run": ["b", "a", "b"], "__index_level_0__": [0, 1, 2], "Time (s)": [0.0, 0, 1], "q1": [1, 2, 3]}
+    pl.DataFrame(table).write_parquet(tmp_path / "a.parquet")
+    assert_holds(read_actions(tmp_path, episode_column="run"), [[[1], [3]], [[2]]])
+
+
+def test_datasets_of_different_widths_get_absent_dimensions(tmp_path, caplog):
+    narrow, wide = walks(width=2), walks(width=4)
+    corpus = read_actions([write_npz(tmp_path / "a.npz", narrow), write_lerobot(tmp_path / "b", wide, 3)])
+    assert_holds(corpus, [np.pad(episode, [(0, 0), (0, 2)], constant_values=np.nan) for episode in narrow] + wide)
+    assert "matched by position" in caplog.text
+
+
+def test_named_dimensions_are_matched_by_name(tmp_path):
+    write_lerobot(tmp_path / "a", [np.array([[1.0, 2.0]])], 3, ["grip", "elbow"])
+    write_lerobot(tmp_path / "b", [np.array([[3.0, 4.0, 5.0]])], 2, ["elbow", "wrist", "grip"])
+    assert_holds(read_actions(tmp_path), [[[2, np.nan, 1]], [[3, 4, 5]]])
+
+
+def test_the_wrong_kind_of_data_names_the_right_one(tmp_path):
+    np.savez(tmp_path / "a.npz", cells=np.zeros((2, 1), int), episode_ends=ends([[0, 0]]), bins=[1])
+    with pytest.raises(InputError, match="Use data=cells"):
+        read_actions(tmp_path)
+    (tmp_path / "a.txt").touch()
+    with pytest.raises(InputError, match="use data=text"):
+        read_actions(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "episodes"),
+    [
+        ("g1_lerobot_v2", (35_965, 26), 100),
+        ("dobot_lerobot_v2", (18_039, 7), 81),
+        ("so101_lerobot_v3", (2_537, 6), 7),
+        ("pusht_slice_lerobot_v3", (420, 2), 3),
+        ("aloha_insertion.npz", (25_000, 14), 50),
+        ("franka_npy", (27_000, 7), 27),
+        ("robosuite_wipe.hdf5", (174, 6), 1),
+    ],
+)
+def test_real_datasets_load(name, shape, episodes, test_data):
+    corpus = read_actions(test_data / "data/actions" / name)
+    assert (corpus.values.shape, len(corpus)) == (shape, episodes)
+
+
+@pytest.mark.parametrize(("one", "other"), [("pusht.zarr", "pusht.npz"), ("g1_lerobot_v2", "g1.npz")])
+def test_real_copies_in_two_formats_are_the_same(one, other, test_data):
+    first, second = (read_actions(test_data / "data/actions" / name) for name in (one, other))
+    assert first.values.dtype == second.values.dtype
+    assert np.array_equal(first.values, second.values)
+    assert np.array_equal(first.ends, second.ends)
+
+
+def test_real_logs_list_their_choices(test_data):
+    targets = [f"target_{joint}" for joint in range(1, 7)]
+    with pytest.raises(InputError, match=rf"data\.columns=\[{','.join(targets)}\]"):
+        read_actions(test_data / "data/actions/so101_csv")
+    assert read_actions(test_data / "data/actions/so101_csv", columns=targets).ends.tolist() == [1500, 3000]

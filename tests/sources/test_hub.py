@@ -1,0 +1,122 @@
+"""The Hub's real client against a stand-in on loopback."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlparse
+
+import pytest
+from huggingface_hub import constants
+
+from support.datasets import assert_holds, read_actions, walks, write_lerobot, write_npz, write_zarr
+from tokexp import InputError
+from tokexp.sources import hub
+
+COMMIT = "c0ffee" + "0" * 34
+EPISODES = walks()
+
+
+class StandIn(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.answer()
+
+    def do_GET(self):
+        self.wfile.write(self.answer())
+
+    def answer(self):
+        path, files = unquote(urlparse(self.path).path), self.server.files
+        status, name = 200, path.removeprefix(f"/datasets/lab/arm/resolve/{COMMIT}/")
+        if path in ("/api/datasets/lab/arm/revision/main", "/api/datasets/lab/arm/revision/v2.0"):
+            body = json.dumps({"id": "lab/arm", "sha": COMMIT}).encode()
+        elif path == f"/api/datasets/lab/arm/tree/{COMMIT}":
+            tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0" * 40} for name in files]
+            body = json.dumps(tree).encode()
+        elif name in files:
+            self.server.asked.add(name)
+            body = files[name]
+        else:
+            status, body = 404, b"{}"
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        return body
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Publish tmp_path/repo as lab/arm, and give the names of the files that get asked for."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    hub.download.cache_clear()
+
+    def serve(**more):
+        root = tmp_path / "repo"
+        server.files = {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()}
+        server.files |= more
+        server.asked = set()
+        return server.asked
+
+    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
+    thread.start()
+    yield serve
+    server.shutdown()
+    server.server_close()
+    thread.join()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_lerobot_dataset_comes_without_its_videos(version, serve, tmp_path, monkeypatch):
+    write_lerobot(tmp_path / "repo", EPISODES, version)
+    media = {"videos/chunk-000/top/episode_000000.mp4": b"x", "images/0.png": b"x", "clip.MP4": b"x"}
+    asked = serve(**media)
+    assert_holds(read_actions("hf://datasets/lab/arm"), EPISODES)
+    assert "meta/info.json" in asked
+    assert not asked & media.keys()
+
+    hub.download.cache_clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_holds(read_actions("hf://datasets/lab/arm/"), EPISODES)
+
+
+@pytest.mark.parametrize("inside", ["train", "train/a.npz", "train/*", "**/a.npz"])
+def test_a_path_in_the_dataset_fetches_only_what_it_names(inside, serve, tmp_path):
+    (tmp_path / "repo/train").mkdir(parents=True)
+    write_npz(tmp_path / "repo/train/a.npz", EPISODES)
+    asked = serve(**{"test/b.npz": b"x", "train/a.mp4": b"x"})
+    assert_holds(read_actions(f"hf://datasets/lab/arm@v2.0/{inside}"), EPISODES)
+    assert asked == {"train/a.npz"}
+
+
+def test_a_zarr_store_comes_without_its_other_arrays(serve, tmp_path):
+    write_zarr(tmp_path / "repo/push.zarr", EPISODES)
+    asked = serve()
+    assert_holds(read_actions("hf://datasets/lab/arm/push.zarr"), EPISODES)
+    assert "push.zarr/data/state/0.0" not in asked
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("hf://datasets/lab/leg", "Cannot download hf://datasets/lab/leg"),
+        ("hf://datasets/lab/arm/gone.npz", "does not exist"),
+        ("hf://datasets/arm", "hf://datasets/OWNER/NAME"),
+        ("hf://lab/arm", "is not a dataset"),
+    ],
+)
+def test_a_wrong_address_is_explained(address, message, serve):
+    serve()
+    with pytest.raises(InputError, match=message):
+        read_actions(address)
