@@ -1,4 +1,6 @@
+# @package _global_
 # Generated text: needs no files.
 defaults:
   - override /tokenizer: byte
-name: demo_text
+data:
+  name: demo_text

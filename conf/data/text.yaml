@@ -1,4 +1,6 @@
+# @package _global_
 # UTF-8 text, JSON Lines or Parquet, from data.path.
 defaults:
   - override /tokenizer: byte
-name: text
+data:
+  name: text

@@ -55,6 +55,8 @@ def run_job(job: Job) -> Metrics:
     writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
     usage = {name: evaluation.tally.counts for name, evaluation in evaluations.items()}
     writer.write_table("usage", pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **usage}))
+    if (vocabulary := getattr(tokenizer, "vocabulary", None)) is not None:
+        writer.write_table("vocabulary", vocabulary())
     shown = "test" if "test" in evaluations else "train"
     writer.write_json("sample", {"split": shown, **evaluations[shown].sample})
     writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
@@ -66,7 +68,9 @@ def run_job(job: Job) -> Metrics:
 def evaluate(tokenizer: Tokenizer, corpus: Corpus, settings: Settings) -> Evaluation:
     if isinstance(corpus, Documents):
         from tokexp.analysis.text_metrics import evaluate_text
+        from tokexp.tokenizer.text import TextTokenizer
 
+        assert isinstance(tokenizer, TextTokenizer)
         return evaluate_text(tokenizer, corpus, settings)
     from tokexp.analysis.action_metrics import evaluate_actions, evaluate_cells
 

@@ -88,7 +88,8 @@ def group_file(group: str, option: str) -> dict[str, Any]:
     if option not in group_options(group):
         raise InputError(f"There is no {group}={option}. {suggest(str(option), group_options(group))}")
     values = yaml.safe_load((CONF / group / f"{option}.yaml").read_text(encoding="utf-8"))
-    return {key: value for key, value in values.items() if key != "defaults"}
+    section: dict[str, Any] = values.get(group, values)  # a file of package _global_ nests it
+    return section
 
 
 def _key_of(location: tuple[int | str, ...]) -> str:

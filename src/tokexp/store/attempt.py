@@ -15,7 +15,7 @@ from tokexp.store import layout
 from tokexp.store.plan import Job
 
 _RESULTS = (
-    *(f"{table}.parquet" for table in ("merges", "extraction", "curve", "usage")),
+    *(f"{table}.parquet" for table in ("merges", "extraction", "curve", "usage", "vocabulary")),
     *("sample.json", "profile.json", layout.TOKENIZER, layout.PROVENANCE),
 )
 

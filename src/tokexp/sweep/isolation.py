@@ -15,12 +15,11 @@ if TYPE_CHECKING:
     from tokexp.store.plan import Job
 
 INTERRUPTED = 130
-# Ctrl-C during the imports ends it quietly. -P keeps the working directory, which may be a run folder, off sys.path.
+# Ctrl-C outside a job ends it quietly. -P keeps the working directory, which may be a run folder, off sys.path.
 _START = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 from tokexp.sweep.worker import serve
-signal.signal(signal.SIGINT, signal.default_int_handler)
 serve(int(sys.argv[1]))
 """
 

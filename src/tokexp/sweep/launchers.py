@@ -87,7 +87,7 @@ def _launch_through_submitit(jobs: Sequence[Job], cluster: str, options: dict[st
     given = {key if key in _PORTABLE_OPTIONS else f"{cluster}_{key}": value for key, value in options.items()}
     log_folder = given.pop(f"{cluster}_submitit_folder")
     retries = {key: given.pop(key) for key in ["slurm_max_num_timeout"] if key in given}
-    submitted = []
+    submitted: list[tuple[Job, Any]] = []
     try:
         for threads, group in _by_threads(jobs).items():
             cpus = max(threads or 1, options["cpus_per_task"] or 1)

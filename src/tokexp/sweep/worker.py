@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import queue
+import signal
 import socket
 import sys
 import threading
@@ -31,8 +32,12 @@ def check(job: Job) -> None:
 
 
 def run(job: Job) -> object:
-    with _logging_to(Path(job.folder, layout.LOG)):
-        return run_job(job)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # so that Ctrl-C clears the progress bar
+    try:
+        with _logging_to(Path(job.folder, layout.LOG)):
+            return run_job(job)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def track(job: Job) -> None:

@@ -1,0 +1,46 @@
+# Each target builds .venv first. They need Python 3.11 to 3.13 and a C++17 compiler.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NATIVE := CMakeLists.txt $(shell find native -type f)
+
+.PHONY: demo test bench lint clean
+
+demo: .venv/built
+	$(BIN)/tokexp -m experiment=demo
+
+test: .venv/with-test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+
+# BENCH=cells runs one of them.
+BENCH ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
+bench: .venv/with-bench
+	for name in $(BENCH); do $(BIN)/python tests/benchmarks/bench_$$name.py || exit; done
+
+lint: .venv/with-test .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv build dist
+
+.venv/tools: constraints.txt
+	@test -n "$(PYTHON)" || { echo "tokexp needs Python 3.11 to 3.13. Name one: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv .venv
+	$(INSTALL) scikit-build-core pybind11 cmake ninja
+	@touch $@
+
+# The build folder is kept, so that an extra or a changed C++ file does not recompile everything.
+EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --config-settings build-dir=build/editable --editable
+
+.venv/built: .venv/tools pyproject.toml $(NATIVE)
+	$(EDITABLE) .
+	@touch $@
+
+.venv/with-%: .venv/tools pyproject.toml $(NATIVE)
+	$(EDITABLE) '.[$*]'
+	@touch $@ .venv/built
