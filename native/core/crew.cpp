@@ -1,0 +1,116 @@
+#include "core/crew.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "core/stopwatch.hpp"
+
+namespace tokexp {
+namespace {
+
+constexpr int kSpins = 1000;   // tens of microseconds: the usual gap between two tasks
+constexpr int kYields = 4000;  // some milliseconds more, in which any other thread may have the core
+
+struct Abandoned {};
+
+void relax(int64_t waited) {
+  if (waited >= kSpins) return std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+}  // namespace
+
+int Crew::assemble(int threads, Monitor& monitor, const std::function<void(Crew&)>& lead) {
+  if (threads < 1) refuse("threads=", threads, " is not possible. Use 1 or more.");
+  Crew crew(threads, monitor);
+  return run_team(threads, [&](int member, int) {
+    if (member > 0) return crew.serve(member);
+    crew.keep_failure([&] { lead(crew); });
+    for (int part = 1; part < threads; ++part) crew.signal(part, State::kDismissed);
+    if (crew.failure_) std::rethrow_exception(crew.failure_);
+  });
+}
+
+void Crew::run(int parts, const std::function<void(int)>& task) {
+  const Stopwatch watch;
+  for (int part = 1; part < parts; ++part) {
+    seats_[part].task = &task;
+    signal(part, State::kOffered);
+  }
+  keep_failure([&] { task(0); });
+  for (int part = 1; part < parts; ++part) try_part(part);
+  for (int part = 1; part < parts; ++part) {
+    for (int64_t waited = 0; seats_[part].state.load(std::memory_order_acquire) != State::kIdle; ++waited) {
+      relax(waited);
+      if (waited >= kSpins && !failed_) keep_failure([&] { monitor_.poll(); });
+    }
+  }
+  parallel_seconds_ += watch.seconds();
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void Crew::for_each(int64_t count, const std::function<void(int64_t, int)>& body) {
+  std::atomic<int64_t> next{0};
+  run(static_cast<int>(std::min<int64_t>(count, size())), [&](int part) {
+    for (int64_t index; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
+      checkpoint();
+      body(index, part);
+    }
+  });
+}
+
+void Crew::checkpoint() {
+  if (failed_.load(std::memory_order_relaxed)) throw Abandoned{};
+  monitor_.poll();
+}
+
+void Crew::serve(int member) {
+  Seat& seat = seats_[member];
+  for (int64_t waited = kSpins;; ++waited) {
+    if (seat.state.load(std::memory_order_relaxed) == State::kDismissed) return;
+    if (try_part(member)) waited = 0;
+    if (waited < kSpins + kYields) {
+      relax(waited);
+      continue;
+    }
+    // Both this and signal() write their own flag before they read the other's, so no call is missed.
+    std::unique_lock<std::mutex> guard(seat.lock);
+    seat.asleep = true;
+    if (const State state = seat.state; state != State::kOffered && state != State::kDismissed) seat.bell.wait(guard);
+    seat.asleep = false;
+    waited = 0;
+  }
+}
+
+void Crew::signal(int part, State state) {
+  Seat& seat = seats_[part];
+  seat.state = state;
+  if (!seat.asleep || !seat.asleep.exchange(false)) return;
+  const std::lock_guard<std::mutex> guard(seat.lock);
+  seat.bell.notify_one();
+}
+
+bool Crew::try_part(int part) {
+  Seat& seat = seats_[part];
+  State expected = State::kOffered;
+  if (seat.state.load(std::memory_order_relaxed) != expected) return false;
+  if (!seat.state.compare_exchange_strong(expected, State::kTaken)) return false;
+  keep_failure([&] { (*seat.task)(part); });
+  seat.state.store(State::kIdle, std::memory_order_release);
+  return true;
+}
+
+template <class Action>
+void Crew::keep_failure(Action action) {
+  try {
+    action();
+  } catch (...) {
+    if (!failed_.exchange(true)) failure_ = std::current_exception();
+  }
+}
+
+}  // namespace tokexp

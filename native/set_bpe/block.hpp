@@ -1,0 +1,55 @@
+// Replays merges on a block of rows at once. Each token that occurs has a bitset over the rows, so a merge is an AND
+// of two bitsets, one of them shifted by the offset, whatever the number of matches.
+#pragma once
+
+#include <vector>
+
+#include "core/crew.hpp"
+#include "set_bpe/corpus.hpp"
+#include "set_bpe/tiling.hpp"
+#include "set_bpe/vocabulary.hpp"
+
+namespace tokexp::set_bpe {
+
+class BlockTiler {
+ public:
+  static constexpr int64_t kRows = 2048;          // with some thousand tokens, the bitsets stay in cache
+  static constexpr int64_t kMaxBits = 1LL << 28;  // of all bitsets together
+
+  // `by_slot` is vocabulary.tokens_by_slot().
+  BlockTiler(const Corpus& corpus, const Vocabulary& vocabulary, const std::vector<Token>& by_slot)
+      : corpus_(corpus), vocabulary_(vocabulary), by_slot_(by_slot) {}
+
+  // Adds the episodes, each followed by `gap` empty rows, after all merges. They make one block.
+  void tile(const std::vector<Steps>& episodes, int gap, Tiling& tiling);
+
+  // The same after the spatial merges alone. Those never leave a row, so any length is cut into blocks.
+  void tile_spatial(const std::vector<Steps>& episodes, int gap, Tiling& tiling, Crew& crew);
+
+ private:
+  struct Piece {
+    Steps steps;
+    Row first_row;
+  };
+
+  void tile_block(Row rows, Token merge_end, Tiling& tiling);
+  template <class Value>
+  void place_atoms(const Value* values);
+  void merge(Rule rule, Token child);
+  void collect(Row rows, Tiling& tiling);
+  uint32_t new_bitset();
+  Word* bitset(uint32_t number) { return pool_.data() + number * pitch_; }
+
+  const Corpus& corpus_;
+  const Vocabulary& vocabulary_;
+  const std::vector<Token>& by_slot_;
+  std::vector<Piece> pieces_;
+  std::vector<uint32_t> bitset_of_;  // by token; 0 for one that never occurred
+  std::vector<Word> pool_;           // zero past the bitsets in use, and between blocks
+  std::vector<Placed> placed_;
+  uint32_t bitsets_ = 0;
+  size_t words_ = 0;
+  size_t pitch_ = 0;  // words_, and zeros for looking an offset ahead
+};
+
+}  // namespace tokexp::set_bpe

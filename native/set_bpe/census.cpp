@@ -1,0 +1,112 @@
+#include "set_bpe/census.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+
+#include "core/vectors.hpp"
+
+namespace tokexp::set_bpe {
+namespace {
+
+void keep_best(Census& census, size_t capacity) {
+  if (census.rules.size() <= capacity) return;
+  const auto last = census.rules.begin() + static_cast<ptrdiff_t>(capacity) - 1;
+  std::nth_element(census.rules.begin(), last, census.rules.end(), [](Rank a, Rank b) { return b < a; });
+  census.floor = *last;
+  census.rules.resize(capacity);
+}
+
+class CensusTaker {
+ public:
+  CensusTaker(const Shards& shards, const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Crew& crew)
+      : shards_(shards), vocabulary_(vocabulary), around_(around), floor_(floor), tally_(around, crew) {}
+
+  void count(Token token) {
+    double visits = 0;
+    for (const auto& shard : shards_) visits += static_cast<double>(shard->live(token)) * shard->followers();
+    // Sweeping a counter costs a small fraction of listing one.
+    tally_.lists_touched = visits * 32 < static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
+    for (const auto& shard : shards_) shard->count_followers(token, tally_);
+
+    uint32_t* counters = tally_.counters.data();
+    for (const uint32_t at : tally_.touched) {
+      if (counters[at] >= floor_.count) consider(token, around_.token(at), around_.distance(at), counters[at]);
+      counters[at] = 0;
+    }
+    tally_.touched.clear();
+    if (tally_.lists_touched) return;
+    for (int offset = std::min(around_.reach, 1); offset <= around_.reach; ++offset) {
+      vectorized([&] { sweep(token, offset, counters + around_.index(offset, 0)); });
+    }
+  }
+
+  // Moves the rules found so far to the shared census, and learns its floor.
+  void hand_in(Census& census, size_t capacity) {
+    std::copy_if(found_.begin(), found_.end(), std::back_inserter(census.rules),
+                 [&](Rank rank) { return !(rank < census.floor); });
+    found_.clear();
+    if (census.rules.size() > 2 * capacity) keep_best(census, capacity);
+    floor_ = census.floor;
+  }
+
+  const Rank& floor() const { return floor_; }
+
+ private:
+  void sweep(Token token, int offset, uint32_t* counters) {
+    const uint32_t least = floor_.count;
+    for (Token first = 0; first < vocabulary_.size(); first += kStrideUnit) {
+      uint32_t* run = counters + first;
+      uint32_t highest = 0;
+      for (int at = 0; at < kStrideUnit; ++at) highest = std::max(highest, run[at]);
+      if (highest >= least) {
+        Word reached = 0;
+        for (int at = 0; at < kStrideUnit; ++at) reached |= uint32_t{run[at] >= least} << at;
+        for_each_bit(reached, 0, [&](Row at) { consider(token, first + static_cast<Token>(at), offset, run[at]); });
+      }
+      for (int at = 0; at < kStrideUnit; ++at) run[at] = 0;
+    }
+  }
+
+  void consider(Token token, Token other, int offset, uint32_t count) {
+    if (other >= vocabulary_.size()) return;  // an empty place
+    // Live tokens never overlap, so the span is all that can make a rule illegal.
+    if (offset + vocabulary_.shape(other).span > around_.reach + 1) return;
+    if (offset == 0 && other < token) std::swap(token, other);
+    found_.push_back(Rank::of(count, {token, other, offset}));
+  }
+
+  const Shards& shards_;
+  const Vocabulary& vocabulary_;
+  Neighbourhood around_;
+  Rank floor_;
+  Tally tally_;
+  alignas(128) std::vector<Rank> found_;
+};
+
+}  // namespace
+
+Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std::vector<int64_t>& instances,
+                   Neighbourhood around, uint32_t least_count, size_t capacity, Crew& crew) {
+  // Frequent tokens first: they raise the floor early, and leave the short jobs for the end.
+  std::vector<Token> tokens;
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    if (instances[token] >= least_count) tokens.push_back(token);
+  }
+  std::sort(tokens.begin(), tokens.end(), [&](Token a, Token b) { return instances[a] > instances[b]; });
+
+  Census census{Rank::lowest_with(least_count), {}};
+  std::mutex census_lock;
+  std::vector<std::optional<CensusTaker>> takers(crew.size());
+  crew.for_each(static_cast<int64_t>(tokens.size()), [&](int64_t index, int part) {
+    if (!takers[part]) takers[part].emplace(shards, vocabulary, around, Rank::lowest_with(least_count), crew);
+    if (instances[tokens[index]] < takers[part]->floor().count) return;
+    takers[part]->count(tokens[index]);
+    const std::lock_guard<std::mutex> guard(census_lock);
+    takers[part]->hand_in(census, capacity);
+  });
+  keep_best(census, capacity);
+  return census;
+}
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,148 @@
+#include "set_bpe/distinct_steps.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+namespace tokexp::set_bpe {
+namespace {
+
+constexpr int64_t kBatch = 1024;
+
+class StepBytes {
+ public:
+  explicit StepBytes(const Corpus& corpus) {
+    std::visit(
+        [&](const auto* values) {
+          bytes_ = reinterpret_cast<const unsigned char*>(values);
+          size_ = corpus.width * sizeof(*values);
+        },
+        corpus.values);
+  }
+
+  uint32_t hash(size_t step) const {
+    uint64_t state = 0;
+    for_each_word([&](auto word_of) {
+      state = (state ^ word_of(step)) * 0x9e3779b97f4a7c15;
+      state ^= state >> 32;
+    });
+    return static_cast<uint32_t>(state * 0x9e3779b97f4a7c15 >> 32);
+  }
+
+  bool equal(size_t a, size_t b) const {
+    uint64_t difference = 0;
+    for_each_word([&](auto word_of) { difference |= word_of(a) ^ word_of(b); });
+    return difference == 0;
+  }
+
+ private:
+  template <class Integer>
+  uint64_t load(size_t step, size_t at) const {
+    Integer value;
+    std::memcpy(&value, bytes_ + step * size_ + at, sizeof value);
+    return value;
+  }
+
+  // Covers a step with loads of fixed size, which may overlap but never leave it.
+  template <class Visit>
+  void for_each_word(Visit visit) const {
+    if (size_ >= 8) {
+      for (size_t at = 0; at < size_; at += 8)
+        visit([&](size_t step) { return load<uint64_t>(step, std::min(at, size_ - 8)); });
+    } else if (size_ >= 4) {
+      visit([&](size_t step) { return load<uint32_t>(step, 0) << 32 | load<uint32_t>(step, size_ - 4); });
+    } else {
+      for (size_t at = 0; at < size_; ++at) visit([&](size_t step) { return load<uint8_t>(step, at); });
+    }
+  }
+
+  const unsigned char* bytes_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Open addressing, at most half full.
+class StepTable {
+ public:
+  explicit StepTable(StepBytes bytes) : bytes_(bytes) {}
+
+  void make_room(size_t more) {
+    if (2 * (distinct_.steps.size() + more) <= slots_.size()) return;
+    std::vector<Slot> old(slots_.size() * (slots_.size() < (1 << 20) ? 4 : 2));
+    old.swap(slots_);
+    for (const Slot& slot : old) {
+      if (slot.kind != kFree) find(slot.hash, [](const Slot&) { return false; }) = slot;
+    }
+  }
+
+  void prefetch(uint32_t hash) const { __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]); }
+
+  void add(uint32_t step, uint32_t hash) {
+    Slot& slot =
+        find(hash, [&](const Slot& one) { return one.hash == hash && bytes_.equal(distinct_.steps[one.kind], step); });
+    if (slot.kind == kFree) {
+      slot = {hash, static_cast<uint32_t>(distinct_.steps.size())};
+      distinct_.steps.push_back(step);
+      distinct_.weights.push_back(0);
+    }
+    ++distinct_.weights[slot.kind];
+  }
+
+  DistinctSteps take() { return std::move(distinct_); }
+
+ private:
+  static constexpr uint32_t kFree = ~uint32_t{0};
+
+  struct Slot {
+    uint32_t hash = 0;
+    uint32_t kind = kFree;
+  };
+
+  template <class IsSame>
+  Slot& find(uint32_t hash, IsSame is_same) {
+    const size_t mask = slots_.size() - 1;
+    size_t at = hash & mask;
+    while (slots_[at].kind != kFree && !is_same(slots_[at])) at = (at + 1) & mask;
+    return slots_[at];
+  }
+
+  StepBytes bytes_;
+  std::vector<Slot> slots_ = std::vector<Slot>(4 * kBatch);
+  DistinctSteps distinct_;
+};
+
+}  // namespace
+
+std::vector<DistinctSteps> find_distinct_steps(const Corpus& corpus, int parts, Crew& crew) {
+  const StepBytes bytes(corpus);
+  const std::unique_ptr<uint32_t[]> hashes(new uint32_t[corpus.steps]);
+  const int64_t job_steps = 16 * kBatch;
+  crew.for_each((corpus.steps + job_steps - 1) / job_steps, [&](int64_t job, int) {
+    const int64_t end = std::min((job + 1) * job_steps, corpus.steps);
+    for (int64_t step = job * job_steps; step < end; ++step) hashes[step] = bytes.hash(step);
+  });
+
+  std::vector<DistinctSteps> distinct(parts);
+  crew.for_each(parts, [&](int64_t part, int) {
+    StepTable table(bytes);
+    Pacer pacer(crew);
+    std::array<uint32_t, kBatch> own;
+    for (int64_t begin = 0; begin < corpus.steps; begin += kBatch) {
+      size_t count = 0;
+      for (int64_t step = begin; step < std::min(begin + kBatch, corpus.steps); ++step) {
+        own[count] = static_cast<uint32_t>(step);
+        count += int64_t{hashes[step]} * parts >> 32 == part;
+      }
+      table.make_room(count);
+      for (size_t at = 0; at < count; ++at) {
+        if (at + 16 < count) table.prefetch(hashes[own[at + 16]]);
+        table.add(own[at], hashes[own[at]]);
+      }
+      pacer.advance(kBatch * corpus.width);
+    }
+    distinct[part] = table.take();
+  });
+  return distinct;
+}
+
+}  // namespace tokexp::set_bpe

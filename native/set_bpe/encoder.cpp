@@ -1,0 +1,97 @@
+#include "set_bpe/encoder.hpp"
+
+#include <algorithm>
+
+#include "core/crew.hpp"
+#include "core/error.hpp"
+#include "set_bpe/block.hpp"
+#include "set_bpe/occurrences.hpp"
+
+namespace tokexp::set_bpe {
+namespace {
+
+// Consecutive episodes that one thread encodes together.
+struct Group {
+  int64_t first_episode = 0;
+  int64_t rows = 0;
+  std::vector<Steps> episodes;
+  std::vector<Token> ids;
+};
+
+std::vector<Group> group_episodes(const Corpus& corpus, const Vocabulary& vocabulary) {
+  // Every group visits every merge, so a larger vocabulary needs larger groups.
+  const int64_t group_rows = std::max<int64_t>(BlockTiler::kRows, vocabulary.size() / 16);
+  std::vector<Group> groups;
+  for (int64_t index = 0; index < corpus.episode_count(); ++index) {
+    const Steps episode = corpus.episode(index);
+    if (episode.size() * corpus.width > kMaxTilingSize) {
+      refuse("Episode ", index, " has more than ", kMaxTilingSize, " cells. Cut it into shorter episodes.");
+    }
+    const int64_t rows = episode.size() + vocabulary.longest_offset();
+    if (groups.empty() || groups.back().rows + rows > group_rows) groups.emplace_back().first_episode = index;
+    groups.back().rows += rows;
+    groups.back().episodes.push_back(episode);
+  }
+  return groups;
+}
+
+// For more rows than fit in a block. Memory follows the number of tokens, not rows times vocabulary.
+Tiling replay_temporal(Tiling tiling, const Vocabulary& vocabulary, const std::vector<Token>& by_slot, Crew& crew) {
+  const Row rows = tiling.rows();
+  Occurrences occurrences(tiling, vocabulary.spatial_size());
+  tiling = {};
+  for (Token child = vocabulary.spatial_size(); child < vocabulary.size(); ++child) {
+    if (occurrences.merge(vocabulary.rule(child)).size) crew.checkpoint();
+  }
+  std::vector<Placed> placed;
+  std::vector<Row> buffer;
+  for (const Token token : by_slot) {
+    for (const Row row : occurrences.rows_of(token, buffer)) placed.push_back({token, row});
+  }
+  tiling.add_rows(rows, {placed.data(), placed.size()});
+  return tiling;
+}
+
+}  // namespace
+
+IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor) const {
+  check_corpus(corpus, vocabulary_, threads);
+  std::vector<Group> groups = group_episodes(corpus, vocabulary_);
+  const int64_t group_count = static_cast<int64_t>(groups.size());
+  const int gap = vocabulary_.longest_offset();
+  IdSequences result;
+  result.ends.resize(corpus.ends.size);
+
+  Crew::assemble(static_cast<int>(std::min<int64_t>(threads, std::max<int64_t>(group_count / 2, 1))), monitor,
+                 [&](Crew& crew) {
+                   std::vector<BlockTiler> tilers(crew.size(), BlockTiler(corpus, vocabulary_, by_slot_));
+                   crew.for_each(group_count, [&](int64_t index, int part) {
+                     Group& group = groups[index];
+                     Tiling tiling;
+                     const int64_t bitsets = std::min<int64_t>(vocabulary_.size(), 2 * group.rows * corpus.width);
+                     if (bitsets * group.rows <= BlockTiler::kMaxBits) {
+                       tilers[part].tile(group.episodes, gap, tiling);
+                     } else {
+                       tilers[part].tile_spatial(group.episodes, gap, tiling, crew);
+                       if (gap > 0) tiling = replay_temporal(std::move(tiling), vocabulary_, by_slot_, crew);
+                     }
+                     int64_t row = 0, episode_index = group.first_episode;
+                     for (const Steps episode : group.episodes)
+                       result.ends[episode_index++] = tiling.starts[row += episode.size() + gap];
+                     group.ids = std::move(tiling.tokens);
+                   });
+
+                   size_t total = 0;
+                   for (const Group& group : groups) total += group.ids.size();
+                   result.ids.reserve(total);
+                   for (Group& group : groups) {
+                     for (size_t at = 0; at < group.episodes.size(); ++at)
+                       result.ends[group.first_episode + at] += result.ids.size();
+                     result.ids.insert(result.ids.end(), group.ids.begin(), group.ids.end());
+                     group.ids = std::vector<Token>();
+                   }
+                 });
+  return result;
+}
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,179 @@
+#include "set_bpe/greedy.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.hpp"
+#include "core/stopwatch.hpp"
+#include "set_bpe/census.hpp"
+
+namespace tokexp::set_bpe {
+namespace {
+
+constexpr size_t kMostRules = 1 << 22;  // in a book, unless the vocabulary itself asks for more
+constexpr size_t kAnswersToAddAlone = 1 << 15;
+
+// What one shard's thread writes during a merge.
+struct alignas(128) Desk {
+  explicit Desk(Neighbourhood around) : counters(around) {}
+
+  Counters counters;
+  std::vector<uint32_t> answers;
+  uint32_t gain = 0;
+  double question_seconds = 0;
+};
+
+class Greedy {
+ public:
+  Greedy(Ground ground, Vocabulary& vocabulary, const Options& options, Crew& crew, Training& training)
+      : ground_(std::move(ground)), vocabulary_(vocabulary), options_(options), crew_(crew), training_(training) {
+    for (size_t shard = 0; shard < ground_.shards.size(); ++shard) desks_.emplace_back(ground_.around);
+  }
+
+  Stop run(Monitor& monitor) {
+    const auto tokens =
+        static_cast<double>(std::accumulate(ground_.instances.begin(), ground_.instances.end(), int64_t{0}));
+    const auto merges = static_cast<size_t>(std::clamp<double>(options_.limit - vocabulary_.size(), 1, tokens + 1));
+    auto least_count = static_cast<uint32_t>(std::clamp<double>(tokens * ground_.floor_share / merges, 1, kMaxSteps));
+    size_t capacity = options_.rules ? options_.rules : first_capacity(merges);
+
+    while (vocabulary_.size() < options_.limit) {
+      const Token size_before = vocabulary_.size();
+      Stopwatch watch;
+      RuleBook book = open_book(least_count, capacity);
+      training_.counters["census_seconds"] += watch.lap();
+      const std::optional<Stop> stop = merge_while_sure(book, std::max(8 * capacity, kMostRules), monitor);
+      training_.counters["merge_seconds"] += watch.lap();
+      training_.counters["rules"] = std::max(training_.counters["rules"], static_cast<double>(book.size()));
+      if (stop) return *stop;
+      least_count = std::max<uint32_t>(book.floor().count / 4, 1);
+      if (vocabulary_.size() == size_before || capacity < kMostRules) capacity *= 2;
+    }
+    return Stop::kReached;
+  }
+
+  // Every shard reads all questions, so more threads do not shorten this time.
+  double question_seconds() const { return desks_[0].question_seconds; }
+
+ private:
+  // A census should cost far more than keeping its rules does.
+  size_t first_capacity(size_t merges) const {
+    double visits = 0;
+    for (const auto& shard : ground_.shards) visits += static_cast<double>(shard->live_tokens()) * shard->followers();
+    return std::max(std::min(std::max(static_cast<size_t>(visits / 256), 32 * merges), kMostRules), 2 * merges);
+  }
+
+  RuleBook open_book(uint32_t least_count, size_t capacity) {
+    const Census census =
+        take_census(ground_.shards, vocabulary_, ground_.instances, ground_.around, least_count, capacity, crew_);
+    ++training_.counters["censuses"];
+    return RuleBook(vocabulary_, ground_.around, census.floor, census.rules);
+  }
+
+  // Returns nothing if it takes a new census to go on.
+  std::optional<Stop> merge_while_sure(RuleBook& book, size_t most_rules, Monitor& monitor) {
+    const std::function<uint32_t(Rule)> gain_of = [&](Rule rule) { return measure_gain(rule); };
+    while (vocabulary_.size() < options_.limit && book.size() < most_rules) {
+      const std::optional<Rank> best = book.best(gain_of);
+      if (!best) return Rank::lowest_with(1) < book.floor() ? std::nullopt : std::optional(Stop::kNoRuleLeft);
+      if (best->count < options_.min_count) return Stop::kBelowMinCount;
+      merge(*best, book);
+      monitor.report(static_cast<int64_t>(training_.merges.size()));
+    }
+    return std::nullopt;
+  }
+
+  uint32_t measure_gain(Rule rule) {
+    for_each_shard([&](Shard& shard, Desk& desk) { desk.gain = shard.gain(rule); });
+    uint32_t gain = 0;
+    for (const Desk& desk : desks_) gain += desk.gain;
+    return gain;
+  }
+
+  void merge(Rank best, RuleBook& book) {
+    const Rule rule = best.rule();
+    const Token child = vocabulary_.add(rule);
+    const Questions questions = book.questions();
+    for_each_shard([&, rule, child, questions](Shard& shard, Desk& desk) {
+      // Only the counters that are asked about get cleared. The others hold rubbish, and may wrap around.
+      uint32_t* counters = desk.counters.data();
+      Stopwatch watch;
+      questions.for_each([&](uint32_t at) { counters[at] = 0; });
+      desk.question_seconds += watch.lap();
+      Pacer pacer(crew_);
+      shard.merge(rule, child, counters, pacer);
+      watch.lap();
+      if (desk.answers.size() < questions.size()) desk.answers.resize(questions.size());
+      uint32_t* answer = desk.answers.data();
+      questions.for_each([&](uint32_t at) { *answer++ = counters[at]; });
+      desk.question_seconds += watch.lap();
+    });
+    book.record(add_answers(questions.size()));
+
+    training_.merges.push_back({rule.left, rule.right, rule.offset, best.count, best.count});
+    ground_.instances[rule.left] -= best.count;
+    ground_.instances[rule.right] -= best.count;
+    ground_.instances.push_back(best.count);
+  }
+
+  const uint32_t* add_answers(size_t count) {
+    uint32_t* sums = desks_[0].answers.data();
+    const size_t parts =
+        count * (desks_.size() - 1) > kAnswersToAddAlone ? std::min<size_t>(desks_.size(), crew_.size()) : 1;
+    const auto add_slice = [&](int part) {
+      const size_t begin = count * part / parts, end = count * (part + 1) / parts;
+      for (size_t shard = 1; shard < desks_.size(); ++shard) {
+        const uint32_t* answers = desks_[shard].answers.data();
+        for (size_t at = begin; at < end; ++at) sums[at] += answers[at];
+      }
+    };
+    parts > 1 ? crew_.run(static_cast<int>(parts), add_slice) : add_slice(0);
+    return sums;
+  }
+
+  template <class Task>
+  void for_each_shard(Task task) {
+    const size_t parts = std::min<size_t>(desks_.size(), crew_.size());
+    crew_.run(static_cast<int>(parts), [this, parts, &task](int part) {
+      for (size_t shard = part; shard < desks_.size(); shard += parts) task(*ground_.shards[shard], desks_[shard]);
+    });
+  }
+
+  Ground ground_;
+  Vocabulary& vocabulary_;
+  const Options& options_;
+  Crew& crew_;
+  Training& training_;
+  std::vector<Desk> desks_;
+};
+
+}  // namespace
+
+Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens) {
+  return static_cast<Token>(std::clamp<int64_t>(options.limit, vocabulary.size(), vocabulary.size() + live_tokens));
+}
+
+Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
+                        const std::function<Ground(Crew&)>& prepare) {
+  if (options.limit > kMaxTokens)
+    refuse("Set-BPE trains at most ", kMaxTokens, " tokens. Lower vocab_size or analysis.window.");
+  if (options.shards < 1) refuse("shards=", options.shards, " is not possible. Use 1 or more.");
+  Training training;
+  auto& counters = training.counters;
+  counters = {{"census_seconds", 0}, {"merge_seconds", 0}, {"censuses", 0}, {"rules", 0}};
+  const Stopwatch watch;
+  check_corpus(corpus, vocabulary, options.threads);
+  double shared_seconds = watch.seconds();
+  training.threads = Crew::assemble(options.threads, monitor, [&](Crew& crew) {
+    Ground ground = prepare(crew);
+    counters["shards"] = static_cast<double>(ground.shards.size());
+    counters["prepare_seconds"] = watch.seconds();
+    Greedy greedy(std::move(ground), vocabulary, options, crew, training);
+    training.stop = greedy.run(monitor);
+    shared_seconds += crew.parallel_seconds() - greedy.question_seconds();
+  });
+  counters["serial_seconds"] = watch.seconds() - shared_seconds;
+  return training;
+}
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,30 @@
+// The loop that both stages share: take the best rule, apply it in every shard, and bring the counts up to date.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "core/crew.hpp"
+#include "set_bpe/shard.hpp"
+#include "set_bpe/training.hpp"
+
+namespace tokexp::set_bpe {
+
+// What a stage starts from.
+struct Ground {
+  Shards shards;
+  Neighbourhood around;
+  std::vector<int64_t> instances;  // of each token, in the whole corpus
+  // No merge can go on gaining more than the tokens divided by the merges to go. The first census keeps the rules
+  // down to this fraction of that. Too high a guess costs another census, and too low a one longer lists.
+  double floor_share;
+};
+
+// One more than the highest token that training on so many live tokens can make.
+Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens);
+
+Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
+                        const std::function<Ground(Crew&)>& prepare);
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,64 @@
+// A part of the corpus that no rule crosses, so that one thread can apply a merge to it alone.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "core/crew.hpp"
+#include "set_bpe/occurrences.hpp"
+#include "set_bpe/rule_book.hpp"
+
+namespace tokexp::set_bpe {
+
+// A counter for each index of a Neighbourhood. Pages that are never touched cost no memory.
+class Counters {
+ public:
+  explicit Counters(Neighbourhood around) : values_(static_cast<uint32_t*>(std::calloc(around.size(), 4)), std::free) {
+    if (!values_) throw std::bad_alloc();
+  }
+
+  uint32_t* data() const { return values_.get(); }
+
+ private:
+  std::unique_ptr<uint32_t, void (*)(void*)> values_;
+};
+
+// One thread's means for a census.
+struct Tally {
+  Tally(Neighbourhood around, Crew& crew) : counters(around), pacer(crew) {}
+
+  Counters counters;
+  Pacer pacer;
+  std::vector<Row> rows;
+  bool lists_touched = false;
+  std::vector<uint32_t> touched;  // the counters that left zero, if lists_touched
+};
+
+class Shard {
+ public:
+  virtual ~Shard() = default;
+
+  // The live tokens, and those of one kind, that a census has to visit.
+  virtual int64_t live_tokens() const = 0;
+  virtual int64_t live(Token token) const = 0;
+
+  // How many tokens a census visits from each of them, on average.
+  virtual double followers() const = 0;
+
+  // Counts what follows each instance of the token. Every pair of live tokens is seen from exactly one of them.
+  // Threads may call this at the same time.
+  virtual void count_followers(Token token, Tally& tally) const = 0;
+
+  // The tokens that merging a self-rule would save.
+  virtual uint32_t gain(Rule rule) = 0;
+
+  // Replaces the rule's matches by the child, and adds what then lies around each child to the counters.
+  virtual void merge(Rule rule, Token child, uint32_t* counters, Pacer& pacer) = 0;
+};
+
+using Shards = std::vector<std::unique_ptr<Shard>>;
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,165 @@
+// The temporal stage: merges across steps.
+#include <algorithm>
+#include <queue>
+
+#include "core/error.hpp"
+#include "set_bpe/block.hpp"
+#include "set_bpe/greedy.hpp"
+#include "set_bpe/training.hpp"
+
+namespace tokexp::set_bpe {
+namespace {
+
+constexpr size_t kPrefetchAhead = 8;
+
+// The live tokens lie in one array, row after row, each as row * stride + token (modulo 2^32). The tokens near a
+// root are therefore one run of the array, and subtracting one number turns each into its index of the Neighbourhood.
+// A token that a merge took leaves `hole` in its place, a number past all tokens.
+class TemporalShard final : public Shard {
+ public:
+  TemporalShard(Tiling tiling, Token vocabulary_size, Neighbourhood around, Token hole, Crew& crew)
+      : around_(around), hole_(hole), occurrences_(tiling, vocabulary_size) {
+    crew.checkpoint();
+    const Row rows = tiling.rows();
+    entries_ = std::move(tiling.tokens);
+    starts_ = std::move(tiling.starts);
+    for (Row row = 0; row < rows; ++row) {
+      for (uint32_t at = starts_[row]; at < starts_[row + 1]; ++at) entries_[at] = entry(row, entries_[at]);
+    }
+    followers_ = static_cast<double>(entries_.size()) / rows * around.reach;
+  }
+
+  int64_t live_tokens() const override { return static_cast<int64_t>(entries_.size()); }
+  int64_t live(Token token) const override { return occurrences_.count(token); }
+  double followers() const override { return followers_; }
+  uint32_t gain(Rule rule) override { return static_cast<uint32_t>(occurrences_.matches(rule).size); }
+
+  void count_followers(Token token, Tally& tally) const override {
+    const Span<const Row> roots = occurrences_.rows_of(token, tally.rows);
+    uint32_t* counters = tally.counters.data();
+    for (size_t at = 0; at < roots.size; ++at) {
+      prefetch(roots, at, 1, around_.reach);
+      const Span<const Token> run = rows_between(roots[at] + 1, roots[at] + around_.reach);
+      const uint32_t origin = origin_of(roots[at]);
+      if (tally.lists_touched) {
+        for (const Token one : run) {
+          if (counters[one - origin]++ == 0) tally.touched.push_back(one - origin);
+        }
+      } else {
+        for (const Token one : run) ++counters[one - origin];
+      }
+      tally.pacer.advance(run.size + 1);
+    }
+  }
+
+  void merge(Rule rule, Token child, uint32_t* counters, Pacer& pacer) override {
+    const Span<const Row> roots = occurrences_.merge(rule);
+    const int ahead = rule.offset + around_.reach;
+    size_t replaced = 0;
+    for (const Row root : roots) {
+      // Every match in sight is replaced first, so what is counted is the state after the merge.
+      for (; replaced < roots.size && roots[replaced] <= root + ahead; ++replaced) {
+        prefetch(roots, replaced, -around_.reach, ahead);
+        replace(roots[replaced], rule.left, child);
+        replace(roots[replaced] + rule.offset, rule.right, hole_);
+      }
+      const Span<const Token> run = rows_between(root - around_.reach, root + ahead);
+      const uint32_t origin = origin_of(root);
+      for (const Token one : run) ++counters[one - origin];
+      pacer.advance(run.size);
+    }
+  }
+
+ private:
+  Token entry(Row row, Token token) const { return static_cast<Token>(row * around_.stride + token); }
+  uint32_t origin_of(Row root) const { return (root - around_.reach) * around_.stride; }
+
+  Span<const Token> rows_between(Row first, Row last) const {
+    return {entries_.data() + starts_[first], starts_[last + 1] - starts_[first]};
+  }
+
+  void replace(Row row, Token token, Token by) {
+    Token* place = &entries_[starts_[row]];
+    while (*place != entry(row, token)) ++place;
+    *place = entry(row, by);
+  }
+
+  // In two steps, since where a run starts is itself far away in memory.
+  void prefetch(Span<const Row> roots, size_t at, int first, int last) const {
+    const Row later = roots[std::min(at + 2 * kPrefetchAhead, roots.size - 1)];
+    __builtin_prefetch(&starts_[later + first]);
+    __builtin_prefetch(&starts_[later + last + 1]);
+    const Row soon = roots[std::min(at + kPrefetchAhead, roots.size - 1)];
+    const Span<const Token> run = rows_between(soon + first, soon + last);
+    const size_t lines =
+        std::min<size_t>(static_cast<size_t>(followers_) * (last - first + 1) / around_.reach / 16 + 2, 16);
+    for (size_t line = 0; line < lines; ++line) __builtin_prefetch(run.data + std::min(line * 16, run.size));
+  }
+
+  Neighbourhood around_;
+  Token hole_;
+  Occurrences occurrences_;
+  std::vector<Token> entries_;
+  std::vector<uint32_t> starts_;
+  double followers_;
+};
+
+// Each episode goes to the shard that has least so far. Neighbours, which tend to be alike, thus part, and every
+// merge finds about the same work in each shard.
+std::vector<std::vector<Steps>> deal_episodes(const Corpus& corpus, int wanted, int gap) {
+  const int64_t size = corpus.steps * corpus.width + corpus.episode_count() * gap;
+  const int64_t needed = size / (kMaxTilingSize / 2) + 1;
+  std::vector<std::vector<Steps>> shares(
+      std::clamp<int64_t>(corpus.episode_count(), 1, std::max<int64_t>(wanted, needed)));
+  using Load = std::pair<int64_t, size_t>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
+  for (size_t shard = 0; shard < shares.size(); ++shard) lightest.push({0, shard});
+  for (int64_t index = 0; index < corpus.episode_count(); ++index) {
+    auto [load, shard] = lightest.top();
+    lightest.pop();
+    load += corpus.episode(index).size() * corpus.width + gap;
+    if (load > kMaxTilingSize)
+      refuse("Episode ", index, " has too many cells to train on. Cut it into shorter episodes.");
+    shares[shard].push_back(corpus.episode(index));
+    lightest.push({load, shard});
+  }
+  return shares;
+}
+
+Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew) {
+  int64_t longest = 1;
+  for (int64_t index = 0; index < corpus.episode_count(); ++index)
+    longest = std::max(longest, corpus.episode(index).size());
+  const int reach = static_cast<int>(std::min<int64_t>(lookahead, std::max<int64_t>(longest, 2))) - 1;
+  const Token hole = token_bound(vocabulary, options, corpus.steps * corpus.width);
+  const Neighbourhood around{reach, Neighbourhood::stride_for(hole + 1)};
+  static_assert(3LL * kMaxSpan * (kMaxTokens + 3 * kStrideUnit) < 1LL << 32, "an index fits in 32 bits");
+
+  const std::vector<std::vector<Steps>> shares = deal_episodes(corpus, options.shards, reach);
+  const std::vector<Token> by_slot = vocabulary.tokens_by_slot();
+  Ground ground{Shards(shares.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 24};
+  crew.for_each(static_cast<int64_t>(shares.size()), [&](int64_t index, int) {
+    Tiling tiling;
+    tiling.add_empty_rows(reach);
+    BlockTiler(corpus, vocabulary, by_slot).tile_spatial(shares[index], reach, tiling, crew);
+    ground.shards[index] = std::make_unique<TemporalShard>(std::move(tiling), vocabulary.size(), around, hole, crew);
+  });
+  for (const auto& shard : ground.shards) {
+    for (Token token = 0; token < vocabulary.size(); ++token) ground.instances[token] += shard->live(token);
+  }
+  return ground;
+}
+
+}  // namespace
+
+Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahead, const Options& options,
+                        Monitor& monitor) {
+  if (lookahead < 1 || lookahead > kMaxSpan)
+    refuse("lookahead=", lookahead, " is not possible. Use 1 to ", kMaxSpan, ".");
+  if (vocabulary.size() != vocabulary.spatial_size()) refuse("The temporal stage runs once. List it once, and last.");
+  if (lookahead == 1) return {{}, vocabulary.size() < options.limit ? Stop::kNoRuleLeft : Stop::kReached, 1, {}};
+  return train_greedily(corpus, vocabulary, options, monitor,
+                        [&](Crew& crew) { return prepare(corpus, vocabulary, lookahead, options, crew); });
+}
+
+}  // namespace tokexp::set_bpe

@@ -1,0 +1,40 @@
+// The two stages of Set-BPE. Each continues a vocabulary, and keeps nothing else.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/monitor.hpp"
+#include "core/types.hpp"
+#include "set_bpe/corpus.hpp"
+#include "set_bpe/vocabulary.hpp"
+
+namespace tokexp::set_bpe {
+
+struct Options {
+  Token limit = 0;  // the size of vocabulary to reach
+  int64_t min_count = 1;
+  // None of the rest changes the merges.
+  int threads = 1;
+  int shards = 1;    // threads that apply each merge together
+  size_t rules = 0;  // the most that the first census keeps; 0 chooses by the size of the job
+};
+
+enum class Stop { kReached, kNoRuleLeft, kBelowMinCount };
+
+struct Training {
+  std::vector<Merge> merges;
+  Stop stop = Stop::kReached;
+  int threads = 1;
+  std::map<std::string, double> counters;
+};
+
+Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor);
+
+// The vocabulary holds the spatial merges.
+Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahead, const Options& options,
+                        Monitor& monitor);
+
+}  // namespace tokexp::set_bpe
