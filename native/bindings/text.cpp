@@ -44,16 +44,51 @@ py::tuple finish_counting(WordCounter& counter) {
   return py::make_tuple(py::bytes(words.data), to_array(std::move(words.ends)), to_array(std::move(words.counts)));
 }
 
+IdSequences encode_block(const TextEncoder& encoder, const Block& block, bool by_line, int threads) {
+  Monitor monitor = python_monitor();
+  const py::gil_scoped_release release;
+  return encoder.encode(block, by_line, threads, monitor);
+}
+
 py::tuple encode(const TextEncoder& encoder, const py::bytes& data, const Array<int64_t>& ends, bool by_line,
                  int threads) {
-  const Block block = block_of(data, ends);
-  Monitor monitor = python_monitor();
-  IdSequences sequences;
-  {
-    const py::gil_scoped_release release;
-    sequences = encoder.encode(block, by_line, threads, monitor);
+  return to_tuple(encode_block(encoder, block_of(data, ends), by_line, threads));
+}
+
+// numbers[id] for each id.
+py::list to_list(const Token* ids, size_t size, const py::tuple& numbers) {
+  py::list list(size);
+  const size_t known = numbers.size();
+  for (size_t index = 0; index < size; ++index) {
+    if (static_cast<size_t>(ids[index]) >= known) refuse("Id ", ids[index], " is not in the vocabulary.");
+    PyList_SET_ITEM(list.ptr(), index, Py_NewRef(PyTuple_GET_ITEM(numbers.ptr(), ids[index])));
   }
-  return to_tuple(std::move(sequences));
+  return list;
+}
+
+py::list encode_one(const TextEncoder& encoder, const py::bytes& data, int threads, const py::tuple& numbers) {
+  const std::string_view text(data);
+  const auto end = static_cast<int64_t>(text.size());
+  const std::vector<Token> ids = encode_block(encoder, {text, {&end, 1}}, false, threads).ids;
+  return to_list(ids.data(), ids.size(), numbers);
+}
+
+py::list to_lists(const Array<Token>& ids, const Array<int64_t>& ends, const py::tuple& numbers) {
+  // The cycle collector would walk the new lists again and again, and they hold no cycle.
+  struct CollectorPause {
+    bool was_enabled = PyGC_Disable();
+    ~CollectorPause() {
+      if (was_enabled) PyGC_Enable();
+    }
+  } pause;
+  check_ends(view(ends), static_cast<size_t>(ids.size()));
+  py::list lists;
+  int64_t start = 0;
+  for (const int64_t end : view(ends)) {
+    lists.append(to_list(ids.data() + start, static_cast<size_t>(end - start), numbers));
+    start = end;
+  }
+  return lists;
 }
 
 py::tuple decode(const TextDecoder& decoder, const Array<Token>& ids, const Array<int64_t>& ends, int threads,
@@ -85,6 +120,8 @@ PYBIND11_MODULE(text, module) {
       .value("NONE", Split::kNone)
       .finalize();
 
+  module.attr("TASK_BYTES") = kTaskBytes;
+  module.def("to_lists", to_lists);
   module.def("last_cut", [](Split split, const py::bytes& data, size_t start) {
     return last_cut(split, std::string_view(data), start);
   });
@@ -114,7 +151,8 @@ PYBIND11_MODULE(text, module) {
       .def(py::init([](Split split, const Alphabet& alphabet, const Array<Token>& words, const Array<Token>& phrases) {
         return std::make_unique<TextEncoder>(split, alphabet, rules_of(words), rules_of(phrases));
       }))
-      .def("encode", encode);
+      .def("encode", encode)
+      .def("encode_one", encode_one);
 
   py::class_<TextDecoder>(module, "Decoder")
       .def(py::init([](const py::bytes& data, const Array<int64_t>& ends) { return TextDecoder(block_of(data, ends)); }))

@@ -16,7 +16,6 @@ void check_ends(Span<const int64_t> ends, size_t size) {
 }
 
 std::vector<Task> plan_tasks(const Block& block, Split split) {
-  constexpr size_t kTaskBytes = 16 << 10;
   check_ends(block.ends, block.data.size());
   std::vector<Task> tasks;
   for (size_t begin = 0, first = 0; first < block.ends.size;) {

@@ -27,6 +27,8 @@ struct Task {
   size_t last_document;
 };
 
+inline constexpr size_t kTaskBytes = 16 << 10;
+
 // Checks the block and covers it with tasks. A long document is cut wherever that does not change its words.
 std::vector<Task> plan_tasks(const Block& block, Split split);
 

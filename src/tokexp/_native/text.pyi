@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 _Ids = NDArray[np.int32]
 _Ends = NDArray[np.int64]
 
+TASK_BYTES: int
+
 class Split(Enum):
     GPT2 = 0
     WHITESPACE = 1
@@ -14,6 +16,7 @@ class Split(Enum):
     NONE = 3
 
 def last_cut(split: Split, data: bytes, start: int, /) -> int: ...
+def to_lists(ids: _Ids, ends: _Ends, numbers: tuple[int, ...], /) -> list[list[int]]: ...
 def count_words(split: Split, data: bytes, ends: _Ends, threads: int, /) -> int: ...
 
 class WordCounter:
@@ -34,6 +37,7 @@ class Alphabet:
 class Encoder:
     def __init__(self, split: Split, alphabet: Alphabet, word_rules: _Ids, phrase_rules: _Ids, /) -> None: ...
     def encode(self, data: bytes, ends: _Ends, by_line: bool, threads: int, /) -> tuple[_Ids, _Ends]: ...
+    def encode_one(self, data: bytes, threads: int, numbers: tuple[int, ...], /) -> list[int]: ...
 
 class Decoder:
     def __init__(self, data: bytes, ends: _Ends, /) -> None: ...

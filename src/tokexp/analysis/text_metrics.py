@@ -8,13 +8,15 @@ from tokexp._native import text as native
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
 from tokexp.corpus import Documents, IdSequences, TextBlock
 from tokexp.settings import Settings
+from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.spelling import readable
 from tokexp.tokenizer.text import TextTokenizer
 
 SAMPLE_TOKENS = 400
 
 
-def evaluate_text(tokenizer: TextTokenizer, documents: Documents, settings: Settings) -> Evaluation:
+def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings) -> Evaluation:
+    assert isinstance(tokenizer, TextTokenizer)
     tally = IdTally(tokenizer.vocab_size)
     sample: list[int] = []
     size = words = documents_before = open_length = 0

@@ -8,10 +8,11 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from io import BufferedIOBase
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from tokexp import limits
 from tokexp.corpus import TextBlock
@@ -60,40 +61,37 @@ def pack(documents: Iterable[bytes]) -> Iterator[TextBlock]:
         yield TextBlock.of(batch)
 
 
-def _open(path: Path) -> BufferedIOBase:
+def _open(path: Path) -> gzip.GzipFile | BufferedReader:
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def _utf8_chunks(path: Path) -> Iterator[bytes]:
-    """The file's bytes, checked, cut between characters and without a byte order mark."""
-    offset, rest = 0, b""
+def _utf8_chunks(path: Path) -> Iterator[tuple[bytes, bool]]:
+    """The file's bytes, checked, cut between characters and without a byte order mark; and whether more follow."""
+    offset = 0
     with _open(path) as file:
-        while (fresh := file.read(BLOCK_BYTES)) or rest:
-            chunk = rest + fresh
-            try:
-                _, size = codecs.utf_8_decode(chunk, "strict", not fresh)
-            except UnicodeDecodeError as error:
-                raise InputError(
-                    f"{path} is not UTF-8: {error.reason} at byte offset {offset + error.start} "
-                    f"(0x{chunk[error.start]:02x}). Save it as UTF-8 text, or convert it with iconv."
-                ) from None
-            start = len(codecs.BOM_UTF8) if offset == 0 and chunk.startswith(codecs.BOM_UTF8) else 0
-            offset, rest = offset + size, chunk[size:]
-            if size > start:
-                yield chunk[start:size]
+        while chunk := file.read(BLOCK_BYTES):
+            for _ in range(3):
+                if b"\x80" <= file.peek(1)[:1] <= b"\xbf":  # the character goes on
+                    chunk += file.read(1)
+            _require_utf8(chunk, path, offset)
+            yield chunk if offset else chunk.removeprefix(codecs.BOM_UTF8), bool(file.peek(1))
+            offset += len(chunk)
 
 
-def _with_more(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Each chunk, and whether another follows."""
-    chunk = next(chunks, None)
-    while chunk is not None:
-        following = next(chunks, None)
-        yield chunk, following is not None
-        chunk = following
+def _require_utf8(chunk: bytes, path: Path, offset: int) -> None:
+    # polars checks several times faster than Python decodes, but does not say where the fault is.
+    if pl.Series([chunk]).cast(pl.String, strict=False).has_nulls():
+        try:
+            chunk.decode()
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{path} is not UTF-8: {error.reason} at byte offset {offset + error.start} "
+                f"(0x{chunk[error.start]:02x}). Save it as UTF-8 text, or convert it with iconv."
+            ) from None
 
 
 def _whole_file(path: Path) -> Iterator[TextBlock]:
-    for chunk, has_more in _with_more(_utf8_chunks(path)):
+    for chunk, has_more in _utf8_chunks(path):
         yield TextBlock(chunk, np.array([len(chunk)], np.int64), is_open=has_more)
 
 
@@ -101,7 +99,7 @@ def _lines(path: Path) -> Iterator[TextBlock]:
     """Blocks of whole lines, each with its line end."""
     held: list[bytes] = []  # the start of a line
     lines_before = 0
-    for chunk, has_more in _with_more(_utf8_chunks(path)):
+    for chunk, has_more in _utf8_chunks(path):
         ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n")) + 1
         if not has_more and not chunk.endswith(b"\n"):
             ends = np.append(ends, len(chunk))
@@ -159,8 +157,6 @@ def _key_hint(key: str, names: list[str]) -> str:
 
 
 def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
-    import polars as pl
-
     with ExitStack() as stack:
         source = path
         # A name such as x.parquet.gz also stands for Parquet that is compressed inside.

@@ -1,6 +1,6 @@
 """Splitting text into words, the pieces that merges stay inside, and counting them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
@@ -39,7 +39,8 @@ class WordCounts:
 @dataclass(frozen=True)
 class Pretokenizer:
     split: native.Split
-    pattern: "regex.Pattern[str] | None" = None  # one that the native core does not know
+    # Rewrites each whole document before the native core splits it. With Split.MARKED, it puts 0xFF at each cut.
+    prepare: Callable[[bytes], bytes] | None = None
 
     @classmethod
     def from_pattern(cls, pattern: str | None) -> Self:
@@ -50,7 +51,7 @@ class Pretokenizer:
         import regex
 
         try:
-            return cls(native.Split.MARKED, regex.compile(pattern))
+            return cls(native.Split.MARKED, partial(_mark_matches, regex.compile(pattern)))
         except (regex.error, ValueError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"tokenizer.pattern={pattern} is not a regular expression ({error}). "
@@ -59,32 +60,14 @@ class Pretokenizer:
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         """Long documents stay in parts, cut where no word changes. Of other patterns, no such place is known."""
-        return documents.blocks() if self.pattern else documents.blocks(partial(native.last_cut, self.split))
+        return documents.blocks() if self.prepare else documents.blocks(partial(native.last_cut, self.split))
 
-    def mark(self, block: TextBlock) -> TextBlock:
-        """What the native core takes: with a foreign pattern, the text with a mark at both ends of each match."""
-        if self.pattern is None:
-            return block
-        try:
-            marked = [
-                self.pattern.sub(
-                    _MARKED_MATCH,
-                    document.decode(),
-                    concurrent=False,
-                    timeout=_PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_BYTE * len(document),
-                ).encode(errors="surrogateescape")
-                for document in block.documents()
-            ]
-        except TimeoutError:
-            raise InputError(
-                f"tokenizer.pattern={self.pattern.pattern} backtracks for too long on this text. "
-                "Remove nested repeats from it, or make them possessive (++)."
-            ) from None
-        return TextBlock.of(marked)
+    def prepare_block(self, block: TextBlock) -> TextBlock:
+        return TextBlock.of(list(map(self.prepare, block.documents()))) if self.prepare else block
 
     def count(self, documents: Documents, threads: int) -> WordCounts:
         counter = native.WordCounter(self.split, threads)
-        blocks = map(self.mark, self.blocks(documents))
+        blocks = map(self.prepare_block, self.blocks(documents))
         ahead: list[TextBlock] = []
 
         def read_ahead() -> None:
@@ -105,6 +88,18 @@ class Pretokenizer:
         if not len(counts):
             raise InputError("The training text holds no word. Give documents that are not empty or blank.")
         return WordCounts(TextBlock(data, ends), counts)
+
+
+def _mark_matches(pattern: "regex.Pattern[str]", document: bytes) -> bytes:
+    patience = _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_BYTE * len(document)
+    try:
+        marked = pattern.sub(_MARKED_MATCH, document.decode(), concurrent=False, timeout=patience)
+    except TimeoutError:
+        raise InputError(
+            f"tokenizer.pattern={pattern.pattern} backtracks for too long on this text. "
+            "Remove nested repeats from it, or make them possessive (++)."
+        ) from None
+    return marked.encode(errors="surrogateescape")
 
 
 WHITESPACE = Pretokenizer(native.Split.WHITESPACE)

@@ -41,7 +41,8 @@ class TrimmedTokenizer(TextTokenizer):
             and len(set(atoms)) == len(atoms)
             and not re.search("[\ud800-\udfff]", "".join(atoms))
             and frequencies is not None
-            and (frequencies.dtype, frequencies.shape) == (np.int64, (len(RESERVED) + len(atoms),))
+            and frequencies.dtype == np.int64
+            and frequencies.shape == (len(RESERVED) + len(atoms),)
         ):
             raise InputError("The tokenizer's alphabet is damaged. Restore the run folder from a copy.")
         self.atoms: list[str] = atoms  # these take the ids after the reserved ones

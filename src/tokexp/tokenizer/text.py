@@ -19,6 +19,7 @@ from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.pretokenizer import Pretokenizer
 from tokexp.tokenizer.spelling import MAX_ID, readable, spell
 
+_REBUILT = ("_numbers", "_encoder", "_decoder")
 _require_room_for_text = partial(limits.require_memory, purpose="The decoded text", fix="Decode fewer ids at once.")
 
 
@@ -60,18 +61,19 @@ class TextTokenizer(Tokenizer):
         return tokens
 
     def encode(self, x: str) -> list[int]:
-        data = utf8(x, 0)
-        ids: list[int] = self.encode_block(TextBlock(data, np.array([len(data)], np.int64))).ids.tolist()
-        return ids
+        data, prepare = utf8(x, 0), self.pretokenizer.prepare
+        threads = limits.thread_count(self.threads) if len(data) > native.TASK_BYTES else 1
+        return self._encoder.encode_one(prepare(data) if prepare else data, threads, self._numbers)
 
     def encode_batch(self, xs: Sequence[str]) -> list[list[int]]:
         if isinstance(xs, str):
             raise InputError("encode_batch takes a list of strings. For one string, call encode.")
-        return self.encode_block(TextBlock.of([utf8(x, index) for index, x in enumerate(xs)])).to_lists()
+        sequences = self.encode_block(TextBlock.of([utf8(x, index) for index, x in enumerate(xs)]))
+        return native.to_lists(sequences.ids, sequences.ends, self._numbers)
 
     def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
-        marked = self.pretokenizer.mark(block)
-        return IdSequences(*self._encoder.encode(marked.data, marked.ends, by_line, limits.thread_count(self.threads)))
+        block = self.pretokenizer.prepare_block(block)
+        return IdSequences(*self._encoder.encode(block.data, block.ends, by_line, limits.thread_count(self.threads)))
 
     def encode_corpus(self, corpus: Documents) -> Iterator[IdSequences]:
         return map(self.encode_block, corpus.blocks())
@@ -132,6 +134,11 @@ class TextTokenizer(Tokenizer):
         return self.decode_block(IdSequences.from_lists(batch)).documents()
 
     @cached_property
+    def _numbers(self) -> tuple[int, ...]:
+        """Lists of ids share these objects. Making an int for each token would cost more than encoding it."""
+        return tuple(range(self.vocab_size))
+
+    @cached_property
     def _encoder(self) -> native.Encoder:
         rules = np.ascontiguousarray(self.merges.select("left", "right", "token").to_numpy(), np.int32)
         is_phrase = self.merges["stage"].eq_missing(PHRASE_STAGE).to_numpy()
@@ -144,7 +151,7 @@ class TextTokenizer(Tokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         """The native parts are made again when used, so a tokenizer can be sent to worker processes."""
-        return {name: value for name, value in vars(self).items() if name not in ("_encoder", "_decoder")}
+        return {name: value for name, value in vars(self).items() if name not in _REBUILT}
 
 
 def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: pl.DataFrame) -> dict[str, int]:
