@@ -1,0 +1,74 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+
+from support.command import QUIET, metrics_of, run_here, tokexp, write_walks
+from tokexp.sweep.compare import first_difference, what_changed
+
+
+@pytest.fixture
+def walks(tmp_path):
+    path = write_walks(tmp_path / "walks.npz")
+    return {"data": "actions", "data.path": str(path), "vocab_size": 200, "wandb.mode": "disabled"}
+
+
+def test_a_sweep_repeats_elsewhere_with_its_data_moved(tmp_path):
+    for seed, name in enumerate(["a.npz", "b.npz"]):
+        write_walks(tmp_path / "then" / name, seed)
+    grid = ["data=actions", "data.path=a.npz,b.npz", "vocab_size=2,200"]
+    tokexp("-m", *grid, QUIET, "hydra.sweep.dir=out", cwd=tmp_path / "then", status=2)
+    (tmp_path / "then").rename(tmp_path / "now")
+    assert "If the data has moved" in tokexp("rerun", "now/out", cwd=tmp_path, status=2).stderr
+    done = tokexp("rerun", "now/out", "data.path=now/b.npz,now/a.npz", "--out", "again", cwd=tmp_path)
+    assert done.stdout.startswith("identical: 2 repeated") and "2 failed as before" in done.stdout
+    assert metrics_of(tmp_path / "again" / "1")["train/cached"] is False
+
+
+def test_changed_data_is_refused_unless_asked_for(tmp_path, walks):
+    run_here(tmp_path / "run", walks)
+    assert "identical" in tokexp("rerun", "run", cwd=tmp_path).stdout
+    write_walks(tmp_path / "walks.npz", seed=1)
+    assert "--allow-changed-data" in tokexp("rerun", "run", cwd=tmp_path, status=2).stderr
+    said = tokexp("rerun", "run", "--allow-changed-data", cwd=tmp_path, status=1).stdout
+    assert "merges, row 0" in said and "data: the files at data.path" in said
+
+
+def test_resume_refuses_changed_data(tmp_path, walks):
+    tokexp("-m", "data=actions", "data.path=walks.npz", "vocab_size=200", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
+    write_walks(tmp_path / "walks.npz", seed=1)
+    assert "changed after" in tokexp("resume", "out", "vocab_size=300", cwd=tmp_path, status=2).stderr
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_the_first_difference_and_its_causes_are_named(tmp_path, walks):
+    new = run_here(tmp_path / "new", walks)
+
+    def old():
+        return type(new)(tmp_path / "old")
+
+    shutil.copytree(new.folder, old().folder)
+    edit_json(old().folder / "metrics.json", **{"train/seconds": 99.0, "train/peak_rss_mb": 1.0, "train/threads": 64})
+    assert (first_difference(old(), new), what_changed(old(), new)) == (None, [])
+
+    edit_json(old().folder / "metrics.json", **{"test/tokens": 1})
+    assert first_difference(old(), new) == f"metric test/tokens was 1 and is {new.metrics['test/tokens']}"
+    new.extraction.head(-1).write_parquet(old().folder / "extraction.parquet")
+    assert first_difference(old(), new).startswith("extraction had")
+    new.merges.with_columns(gain=pl.col("gain") + (pl.col("token") == 190)).write_parquet(
+        old().folder / "merges.parquet"
+    )
+    assert "(token 190): gain was" in first_difference(old(), new)
+
+    edit_json(old().folder / "provenance.json", version="0.0.1")
+    config = old().folder / "config.yaml"
+    config.write_text(config.read_text().replace("seed: 0", "seed: 1"))
+    assert [change.split(" was ")[0] for change in what_changed(old(), new)] == [
+        "config: seed",
+        "config: config.yaml",
+        "version: version",
+    ]

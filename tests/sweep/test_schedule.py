@@ -1,0 +1,82 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import submitit
+
+from tokexp.settings import make_settings
+from tokexp.store.plan import GridPoint, Plan
+from tokexp.store.study import sweep_runs
+from tokexp.sweep.launchers import Launcher, share_cores
+from tokexp.sweep.resume import extend
+from tokexp.sweep.schedule import check_grid, waves
+
+
+def plan_of(key, values, **fixed):
+    return Plan(swept_keys=[key], points=[GridPoint(settings=make_settings(fixed | {key: value})) for value in values])
+
+
+def test_the_largest_of_a_shared_prefix_goes_first():
+    assert waves(plan_of("vocab_size", [500, 900, 700], tokenizer="flat_bpe"), [0, 1, 2]) == [[1], [0, 2]]
+    assert waves(plan_of("vocab_size", [500, 900, 700], tokenizer="rollout"), [0, 1, 2]) == [[0, 1, 2]]
+    assert waves(plan_of("threads", [1, 2], tokenizer="flat_bpe"), [0, 1]) == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "key", "blind"),
+    [
+        ({"tokenizer": "spatial"}, "lookahead", "tokenizer=spatial"),
+        ({}, "quantizer.scale", "quantizer=delta"),
+        ({}, "tokenizer.candidates", "tokenizer=set_bpe"),
+        ({"data": "demo_text"}, "quantizer.tolerance", "data=demo_text"),
+        ({"data": "demo_text"}, "lookahead", "tokenizer=byte"),
+        ({}, "lookahead", None),
+        ({"tokenizer": "flat_bpe"}, "lookahead", None),
+        ({"data": "demo_text", "tokenizer": "rollout"}, "lookahead", None),
+    ],
+)
+def test_sweeping_an_ignored_key_warns(caplog, fixed, key, blind):
+    check_grid([make_settings(fixed)], [key])
+    assert caplog.messages == ([f"{key} is swept, but makes no difference to {blind}."] if blind else [])
+
+
+def test_a_resume_can_add_an_axis():
+    plan = extend(plan_of("vocab_size", [500, 900]), {"tokenizer": ["set_bpe", "flat_bpe"]})
+    assert plan.swept_keys == ["vocab_size", "tokenizer"]
+    assert [(p.settings.vocab_size, p.settings.lookahead) for p in plan.points] == [
+        (500, 8),
+        (900, 8),
+        (500, None),
+        (900, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cores", "wanted", "threads", "expected"),
+    [(64, 64, 8, (8, 8)), (64, 4, None, (4, 16)), (8, 99, None, (8, 1)), (2, 2, 4, (1, 4)), (7, 9, 2, (3, 2))],
+)
+def test_side_by_side_jobs_fit_the_cores(cores, wanted, threads, expected):
+    assert share_cores(cores, wanted, threads) == expected
+
+
+def test_threads_become_the_cpu_request_and_a_lost_job_is_recorded(tmp_path, monkeypatch):
+    requests = []
+
+    class Cluster:
+        def __init__(self, folder, cluster):
+            pass
+
+        def update_parameters(self, **parameters):
+            requests.append(parameters)
+
+        def map_array(self, function, jobs):
+            lost = SimpleNamespace(job_id="7", state="TIMEOUT", paths=SimpleNamespace(stderr=Path("log")), wait=int)
+            return [lost for _ in jobs]
+
+    monkeypatch.setattr(submitit, "AutoExecutor", Cluster)
+    plan = plan_of("threads", [1, 16])
+    plan.save(tmp_path)
+    options = {"submitit_folder": "logs", "cpus_per_task": None, "partition": "short"}
+    Launcher("submitit_slurm", options).launch([plan.job(tmp_path, number) for number in (0, 1)], worker=None)
+    assert requests == [{"cpus_per_task": cpus, "slurm_partition": "short"} for cpus in (1, 16)]
+    assert all("TIMEOUT" in run.cause for run in sweep_runs(tmp_path))
