@@ -1,0 +1,77 @@
+"""What tokexp adds to a job's own work, and what the cache saves."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+import polars as pl
+
+COMMAND = [sys.executable, "-m", "tokexp"]
+
+
+def timed(*arguments):
+    """(folder, start, end) of a command that runs with an empty cache."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    start = time.time()
+    subprocess.run(
+        [*COMMAND, *arguments, f"hydra.run.dir={folder}/out", f"hydra.sweep.dir={folder}/out"],
+        env=os.environ | {"TOKEXP_CACHE_DIR": str(folder / "cache")},
+        capture_output=True,
+        check=True,
+    )
+    return folder / "out", start, time.time()
+
+
+def total(folder, metric):
+    return pl.read_parquet(folder / "summary.parquet")[metric].sum()
+
+
+def job_overhead(jobs=24):
+    folder, start, end = timed("-m", f"seed=range({jobs})", "vocab_size=512", "wandb.mode=disabled")
+    overhead = (end - start - total(folder, "job/seconds")) / jobs
+    harness.print_target(f"seconds a job beyond its own work, over {jobs} jobs", overhead, at_most=0.5)
+
+
+def shared_prefix(drawer):
+    fixed = [*drawer, "tokenizer.spatial_vocab_size=2048", "wandb.mode=disabled"]
+    ratios = []
+    for _ in range(3):
+        eight, alone = (timed("-m", *fixed, f"vocab_size={sizes}")[0] for sizes in ("range(2304,4097,256)", "4096"))
+        ratios.append(total(eight, "train/seconds") / total(alone, "train/seconds"))
+    harness.print_target("training of eight sizes / the largest alone, drawer", statistics.median(ratios), at_most=1.3)
+
+
+def whole_run(drawer):
+    rows = []
+    for threads in (1, 2):
+        runs = []
+        for _ in range(5):
+            folder, start, _ = timed(*drawer, f"threads={threads}")
+            metrics = json.loads((folder / "metrics.json").read_text())
+            whole = (folder / "metrics.json").stat().st_mtime - start
+            training, job = metrics["train/seconds"], metrics["job/seconds"]
+            runs.append([threads, whole - job, training, job - training, whole / training])
+        rows.append(sorted(runs, key=lambda run: run[-1])[len(runs) // 2])
+    header = ["threads", "start-up s", "training s", "rest of the job s", "whole / training"]
+    harness.print_table("A whole run on drawer, from command to metrics.json (median of 5)", header, rows)
+    for threads, *_, ratio in rows:
+        harness.print_target(f"whole run / training, threads={threads}", ratio, at_most=2)
+
+
+def main():
+    drawer = ["data=cells", f"data.path={harness.data_folder() / 'data' / 'cells' / 'drawer.npz'}"]
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        job_overhead()
+        shared_prefix(drawer)
+        whole_run(drawer)
+
+
+if __name__ == "__main__":
+    main()
