@@ -3,6 +3,7 @@ project(tokexp LANGUAGES CXX)
 
 option(TOKEXP_WERROR "Treat compiler warnings as errors" OFF)
 set(TOKEXP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(TOKEXP_DRIVERS "" CACHE STRING "Also build the programs tests/native/<this>_*.cpp: fuzz or race")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,8 +21,9 @@ if(TOKEXP_WERROR)
   target_compile_options(tokexp_core PUBLIC -Werror)
 endif()
 if(TOKEXP_SANITIZE)
-  target_compile_options(tokexp_core PUBLIC -g -O1 -fno-omit-frame-pointer -fsanitize=${TOKEXP_SANITIZE}
+  target_compile_options(tokexp_core PUBLIC -g1 -fno-omit-frame-pointer -fsanitize=${TOKEXP_SANITIZE}
                                             -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  target_compile_options(tokexp_core PRIVATE -O1)
   target_link_options(tokexp_core PUBLIC -fsanitize=${TOKEXP_SANITIZE})
 endif()
 
@@ -40,9 +42,21 @@ if(SKBUILD)
     get_filename_component(name ${binding} NAME_WE)
     pybind11_add_module(${name} NO_EXTRAS ${binding})
     target_link_libraries(${name} PRIVATE tokexp_core)
-    if(NOT TOKEXP_SANITIZE)
-      target_compile_options(${name} PRIVATE -O1)  # bindings hold no hot code, and dominate the build time
-    endif()
+    # Bindings hold no hot code, and dominate the build time.
+    target_compile_options(${name} PRIVATE $<IF:$<BOOL:${TOKEXP_SANITIZE}>,-O0,-O1>)
     install(TARGETS ${name} DESTINATION tokexp/_native)
+  endforeach()
+endif()
+
+if(TOKEXP_DRIVERS)
+  file(GLOB drivers CONFIGURE_DEPENDS tests/native/${TOKEXP_DRIVERS}_*.cpp)
+  foreach(driver ${drivers})
+    get_filename_component(name ${driver} NAME_WE)
+    add_executable(${name} ${driver})
+    target_link_libraries(${name} PRIVATE tokexp_core)
+    target_compile_options(${name} PRIVATE -O1)
+    if(TOKEXP_DRIVERS STREQUAL "fuzz")
+      target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    endif()
   endforeach()
 endif()

@@ -9,8 +9,8 @@ namespace tokexp {
 
 // Setting the environment variable TOKEXP_PORTABLE makes every processor take the portable path.
 inline bool has_wide_vectors() {
-  static const bool wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
-                           std::getenv("TOKEXP_PORTABLE") == nullptr;
+  static const bool wide =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && std::getenv("TOKEXP_PORTABLE") == nullptr;
   return wide;
 }
 

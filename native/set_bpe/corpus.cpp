@@ -44,7 +44,8 @@ class ValueChecker {
       const int64_t count = std::min(tile, part.end * width_ - at);
       Value any_outside = 0;
       for (int64_t cell = 0; cell < count; ++cell) any_outside |= is_outside(at, cell);
-      for (int64_t cell = 0; any_outside; ++cell) {
+      if (!any_outside) continue;
+      for (int64_t cell = 0; cell < count; ++cell) {
         if (is_outside(at, cell))
           explain(index, (at + cell) / width_ - episode.begin, cell % width_, values_[at + cell]);
       }
@@ -53,7 +54,7 @@ class ValueChecker {
 
  private:
   bool is_outside(int64_t at, int64_t cell) const {
-    return (values_[at + cell] < lowest_[cell]) | (values_[at + cell] > highest_[cell]);
+    return std::min(std::max(values_[at + cell], lowest_[cell]), highest_[cell]) != values_[at + cell];
   }
 
   // An episode's first step says which dimensions it lacks.
