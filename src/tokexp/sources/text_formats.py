@@ -80,7 +80,9 @@ def _utf8_chunks(path: Path) -> Iterator[tuple[bytes, bool]]:
 
 def _require_utf8(chunk: bytes, path: Path, offset: int) -> None:
     # polars checks several times faster than Python decodes, but does not say where the fault is.
-    if pl.Series([chunk]).cast(pl.String, strict=False).has_nulls():
+    try:
+        pl.Series([chunk]).cast(pl.String)
+    except pl.exceptions.ComputeError:
         try:
             chunk.decode()
         except UnicodeDecodeError as error:
