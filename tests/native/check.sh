@@ -55,8 +55,11 @@ fuzz() {
   cmake --build build/fuzz --target "${programs[@]}"
   for program in "${programs[@]}"; do
     echo "== $program"
-    "build/fuzz/$program" -seed=1 -max_total_time="$seconds" -timeout=20 -verbosity=0 -print_funcs=0 \
-      -print_final_stats=1 -artifact_prefix="build/fuzz/$program-"
+    # libFuzzer learns from every string that the process compares, so the environment is kept from it.
+    env -i PATH="$PATH" UBSAN_OPTIONS=$UBSAN_OPTIONS "build/fuzz/$program" -seed=1 -max_total_time="$seconds" \
+      -timeout=20 -artifact_prefix="build/fuzz/$program-" 2>"build/fuzz/$program.log" ||
+      { tail -n 80 "build/fuzz/$program.log" >&2 && exit 1; }
+    grep DONE "build/fuzz/$program.log"
   done
 }
 
