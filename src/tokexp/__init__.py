@@ -7,13 +7,19 @@ from tokexp.errors import InputError
 
 if TYPE_CHECKING:
     from tokexp.api import load, train
+    from tokexp.shards.batching import batches
     from tokexp.tokenizer.base import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Tokenizer", "load", "train"]
+__all__ = ["InputError", "Tokenizer", "batches", "load", "train"]
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"load": "tokexp.api", "train": "tokexp.api", "Tokenizer": "tokexp.tokenizer.base"}
+_HOMES = {
+    "batches": "tokexp.shards.batching",
+    "load": "tokexp.api",
+    "train": "tokexp.api",
+    "Tokenizer": "tokexp.tokenizer.base",
+}
 
 
 def __getattr__(name: str) -> Any:

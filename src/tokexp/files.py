@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,3 +32,21 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+@contextmanager
+def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
+    """Yield a hidden folder that then takes the place of `path`. Unless `replace`, `path` must be absent or empty."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial, old = (path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}") for _ in range(2))
+    partial.mkdir()
+    try:
+        yield partial
+        if replace and path.exists():
+            path.rename(old)
+        partial.rename(path)
+    finally:
+        if partial.exists() and old.exists():
+            old.rename(path)
+        for leftover in (partial, old):
+            shutil.rmtree(leftover, ignore_errors=True)

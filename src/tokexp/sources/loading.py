@@ -1,6 +1,5 @@
 """From the data settings to a corpus, its split and its fingerprint."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +36,7 @@ def read_corpus(path: PathSpec, data: DataSettings) -> Corpus:
         return read_documents(path, data)
     if data.is_real_valued:
         return join_actions(_read_actions(path, data))
-    return join_cells([read_cells(file, data) for file in _files(path, data)])
+    return join_cells([read_cells(file, data) for file in input_paths(path, data)])
 
 
 def fingerprint(data: DataSettings) -> dict[str, str]:
@@ -62,8 +61,10 @@ def _generate(data: DataSettings, seed: int) -> Corpus:
     return demo_episodes(seed)
 
 
-def _files(path: PathSpec, data: DataSettings) -> Sequence[Path]:
-    """Of text or cells."""
+def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
+    """The files and dataset folders that `path` stands for."""
+    if data.is_real_valued:
+        return [file for file, _ in find_datasets(path, data)]
     if data.kind == "text":
         from tokexp.sources.text import text_files
 
@@ -84,9 +85,9 @@ def _read_both(path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split
         train = _read_actions(path, data)
         both = join_actions(train + _read_actions(test_path, data))
     else:
-        parts = [read_cells(file, data) for file in _files(path, data)]
+        parts = [read_cells(file, data) for file in input_paths(path, data)]
         train = [recording for recording, _ in parts]
-        both = join_cells(parts + [read_cells(file, data) for file in _files(test_path, data)])
+        both = join_cells(parts + [read_cells(file, data) for file in input_paths(test_path, data)])
     is_train = np.arange(len(both)) < sum(len(recording.ends) for recording in train)
     if (unseen := np.flatnonzero(both.active.any(axis=0) & ~both.active[is_train].any(axis=0))).size:
         raise InputError(
@@ -103,7 +104,7 @@ def _hash_path(path: PathSpec, data: DataSettings) -> str:
             for file, form in find_datasets(path, data)
         ]
     else:
-        digests = [_hash_file(file) for file in _files(path, data)]
+        digests = [_hash_file(file) for file in input_paths(path, data)]
     return xxhash.xxh3_128_hexdigest(b"".join(digests))
 
 

@@ -1,0 +1,1 @@
+"""Parquet shards of ids: writing them, and reading them back in batches."""

@@ -1,0 +1,37 @@
+"""Whether a folder may be replaced by shards."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokexp.errors import InputError
+from tokexp.store import layout
+from tokexp.store.bias import FOLDER as BIAS_FOLDER
+
+_RUN_MARKS = {layout.PROVENANCE, layout.FAILURE, layout.PLAN, layout.JOB_LOCK, layout.OWNER_LOCK}
+
+
+def check_destination(out: Path, inputs: Iterable[Path], *, overwrite: bool) -> Path:
+    """The real path of `out`. `inputs` are files and dataset folders, which even `overwrite` must leave whole."""
+    real = out.resolve()
+    fix = "Give a new folder, such as ./shards."
+    if real.exists() and not real.is_dir():
+        raise InputError(f"{out} is a file, and shards take a folder. {fix}")
+    if Path.cwd().is_relative_to(real) or Path.home().resolve().is_relative_to(real):
+        raise InputError(f"{out} is or holds the working or the home folder, and is replaced as a whole. {fix}")
+    for path in inputs:
+        # A link is lost with the folder that it stands in, its target with the folder that holds that.
+        places = [path.resolve(), *(level.parent.resolve() for level in (path.absolute(), *path.absolute().parents))]
+        if any(place.is_relative_to(real) for place in places) or real.is_relative_to(places[0]):
+            raise InputError(f"{out} overlaps the data in {path}, which is never overwritten. {fix}")
+    for level in (real, *real.parents):
+        if level.name in (BIAS_FOLDER, "wandb") and any((level.parent / mark).exists() for mark in _RUN_MARKS):
+            raise InputError(f"{out} is among the results of the run in {level.parent}. {fix}")
+    if not real.exists() or not any(real.iterdir()):
+        return real
+    if not overwrite:
+        raise InputError(f"{out} is not empty. Give a new folder, or replace all that it holds with --overwrite.")
+    for folder, _, names in os.walk(real):
+        if _RUN_MARKS.intersection(names):
+            raise InputError(f"{folder} is a run or a sweep, which is never overwritten. {fix}")
+    return real
