@@ -8,6 +8,7 @@ from tokexp.store import layout
 
 # Metrics of the held-out split, or of the training split where there is none.
 _HEADLINES = ("tokens", "compression", "tokens_per_step", "bytes_per_token", "max_error")
+_APPROXIMATE = "The bias is an approximation: the parents of a Set-BPE rule need not be neighbours in the ids."
 
 
 def print_run(folder: Path) -> None:
@@ -17,7 +18,21 @@ def print_run(folder: Path) -> None:
     for name in names:
         if metrics.get(name) is not None:
             print(f"{name:<22} {_format(metrics[name])}")
+    if metrics.get("analysis/bias") is not None and metrics.get("analysis/bias_approximate"):
+        print(_APPROXIMATE)
     print(f"Run folder: {folder}" + (" (merges from the cache)" if metrics["train/cached"] else ""))
+
+
+def print_estimate(fits: Sequence[Mapping[str, object]]) -> None:
+    names = ["kind", "cutoff", "window", "estimate", "stderr", "rules_in", "rules_out"]
+    _print_table(names, [[fit[name] for name in names] for fit in fits])
+    main = fits[0]
+    if main["reason"]:
+        print(f"There is no estimate. {main['reason']}")
+        return
+    print(f"Bias: {main['estimate']:.4f} nats, with a standard error of {main['stderr']:.4f}.")
+    if main["approximate"]:
+        print(_APPROXIMATE)
 
 
 def conclude_sweep(folder: Path) -> int:

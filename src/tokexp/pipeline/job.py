@@ -13,7 +13,7 @@ from tokexp._native import runtime
 from tokexp.analysis.curve import compression_curve
 from tokexp.analysis.evaluation import Evaluation, Metrics
 from tokexp.analysis.extraction import count_extraction, extract
-from tokexp.corpus import Corpus, Documents, Episodes
+from tokexp.corpus import Corpus, Documents, Episodes, Split
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
 from tokexp.pipeline.checks import check_settings
@@ -51,6 +51,8 @@ def run_job(job: Job) -> Metrics:
     writer = RunWriter(Path(job.folder))
     writer.write_tokenizer(trained.parts, trained.merges)
     writer.write_table("extraction", extraction)
+    if settings.analysis.bias.scorer is not None:
+        metrics |= _estimate_bias(trained, tokenizer, split, settings, writer.folder)
     corpus_atoms = trained.corpus_atoms or evaluations["train"].tally.atoms
     writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
     usage = {name: evaluation.tally.counts for name, evaluation in evaluations.items()}
@@ -87,6 +89,18 @@ def _extraction(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> p
     rules = extract(trained.merges, settings.cutoff, settings.analysis.window, valid)
     forms = tokenizer.describe(rules["token"].to_list(), trained.merges)
     return rules.with_columns(text=pl.Series(forms, dtype=pl.String))
+
+
+def _estimate_bias(trained: Trained, tokenizer: Tokenizer, split: Split, settings: Settings, folder: Path) -> Metrics:
+    from tokexp.analysis.bias.estimate import estimate_with_scorer
+    from tokexp.store.bias import write_estimate
+
+    start = time.perf_counter()
+    estimate = estimate_with_scorer(tokenizer, trained.merges, split, settings)
+    write_estimate(folder, str(settings.analysis.bias.scorer), estimate)
+    if reason := estimate.metrics["analysis/bias_reason"]:
+        log.warning("There is no bias estimate. %s", reason)
+    return estimate.metrics | {"analysis/bias_seconds": time.perf_counter() - start}
 
 
 def _check_window(trained: Trained, extraction: pl.DataFrame, settings: Settings) -> bool:
