@@ -9,6 +9,8 @@ import psutil
 from tokexp.errors import InputError
 
 MAX_DIMENSIONS = 1024
+MAX_CHUNK = 100_000
+MAX_DCT_CHUNK = 2048
 MAX_SET_LOOKAHEAD = 256
 MAX_LOOKAHEAD = 100_000
 MAX_VOCAB_SIZE = 4_000_000

@@ -62,6 +62,6 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         _ = self.atomizer
-        if self.data.is_real_valued and self.quantizer.name == "dct" and self.data.chunk is None:
-            raise ValueError("quantizer=dct transforms chunks. Set data.chunk, such as the steps in one second.")
+        if self.data.is_real_valued:
+            self.quantizer.check(self.data.chunk)
         return self
