@@ -138,7 +138,7 @@ def _integers(files: list[Path], name: str) -> Longs:
     parts = []
     for file in files:
         with reading(file):
-            parts.append(read_columns(file, [name]).to_series().to_numpy().astype(np.int64, casting="safe"))
+            parts.append(read_columns(file, [name])[0].to_numpy().astype(np.int64, casting="safe"))
             if (parts[-1] < 0).any():
                 raise ValueError(f"{name} is negative")
     return np.concatenate(parts)

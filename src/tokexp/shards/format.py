@@ -53,11 +53,12 @@ def open_shards(folder: Path) -> tuple[Header, list[Path]]:
     return headers[0], files
 
 
-def read_columns(path: Path, names: list[str]) -> pl.DataFrame:
+def read_columns(path: Path, names: list[str]) -> list[pl.Series]:
     with reading(path), path.open("rb") as file:
         order = pl.read_parquet_schema(file).names()
-        # By position, since polars takes some names for patterns.
-        return pl.scan_parquet(file).select(pl.nth([order.index(name) for name in names])).collect()
+        # By position and without their names, since polars takes some names for patterns.
+        table = pl.scan_parquet(file).select(pl.nth([order.index(name) for name in names])).collect()
+        return [column.alias("") for column in table]
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def _place_text(tokenizer: Tokenizer, documents: Documents) -> PlacedIds:
             sequences = tokenizer.encode_block(block)
             word_ends = sequences.ends  # over characters, a word's last token holds ▁ and is no rule's left parent
             if isinstance(tokenizer, ByteTokenizer):
-                text = tokenizer.pretokenizer.mark(tokenizer.decode_block(sequences))
+                text = tokenizer.pretokenizer.prepare_block(block)
                 sizes = native.word_sizes(tokenizer.pretokenizer.split, text.data, text.ends)
                 word_ends = np.searchsorted(ends_of(token_sizes[sequences.ids]), ends_of(sizes), side="right")
             word_lengths.append(lengths_of(word_ends))

@@ -1,0 +1,164 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from support.command import run_here
+from support.datasets import walks, write_lerobot, write_npz
+from tokexp import batches
+from tokexp.cli import main
+from tokexp.corpus import pieces
+from tokexp.pipeline.data import open_split
+from tokexp.shards import writing
+from tokexp.sources import text_formats
+
+LINES = [f"line {number} of the {'long ' * (number % 7)}text\n" for number in range(60)]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tokenize(capsys):
+    def tokenize(*arguments, refused=None):
+        status = main.run(["tokenize", "run", *map(str, arguments)])
+        error = capsys.readouterr().err
+        assert status == (2 if refused else 0), error
+        assert refused is None or refused in error
+
+    return tokenize
+
+
+def text_run(**keys):
+    Path("data").mkdir()
+    Path("data/a.txt").write_text("".join(LINES))
+    return run_here(Path("run").absolute(), {"data": "text", "data.path": "data", "vocab_size": 280} | keys)
+
+
+@pytest.mark.parametrize("family", ["byte", "subword", "word", "char", "rollout"])
+def test_text_shards_hold_what_encode_gives(family, tokenize, monkeypatch):
+    run = text_run(tokenizer=family)
+    monkeypatch.setattr(writing, "SHARD_TOKENS", 100)
+    for split in ("train", "test"):
+        tokenize(f"@{split}", split)
+        assert pl.read_parquet(split)["ids_lengths"].sum() == run.metrics[f"{split}/tokens"]
+    tokenize("data", "all")
+    table = pl.read_parquet("all")
+    assert table["ids"].to_list() == run.tokenizer().encode_batch(LINES)
+    assert table["record"].to_list() == list(range(60))
+    assert len(list(Path("all").iterdir())) > 2
+
+
+def test_fields_stay_side_by_side(tokenize, monkeypatch):
+    tokenizer = text_run().tokenizer()
+    records = [{"de": line * 3, "^en$": line[: number % 5]} for number, line in enumerate(LINES)]
+    Path("pairs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    monkeypatch.setattr(text_formats, "BLOCK_BYTES", 300)
+    tokenize("pairs.jsonl", "out", "--field", "de", "--field", "^en$")
+    found = batches("out", max_sequences=1)
+    assert found.skipped == 12
+    for batch in found:
+        assert {name: tokenizer.decode(batch[name][0]) for name in found.fields} == records[batch["record"][0]]
+    tokenize("pairs.jsonl", "other", "--field", "fr", refused="no field 'fr'")
+    tokenize("pairs.jsonl", "other", "--field", "de", "--field", "de", refused="two columns named de")
+    tokenize("data", "other", "--field", "de", refused="has no fields")
+    tokenize("pairs.jsonl", "other", "data.key=de")
+    assert pl.read_parquet("other")["ids"].to_list() == pl.read_parquet("out")["de"].to_list()
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"data.chunk": 8, "quantizer.order": 2}, {"data.chunk": 8, "tokenizer": "flat_bpe"}]
+)
+def test_records_of_actions_decode_from_their_row_alone(keys, tokenize):
+    write_npz("wide.npz", walks([30] * 5, 3))
+    write_npz("narrow.npz", walks([21] * 5, 2))
+    settings = {"data": "actions", "data.path": ["wide.npz", "narrow.npz"], "vocab_size": 400}
+    run = run_here(Path("run").absolute(), settings | keys)
+    tokenize("@train", "out")
+    tokenizer, train = run.tokenizer(), open_split(run).train
+    episodes, table = pieces(train.values, train.ends), pl.read_parquet("out")
+    assert table["steps"].sum() == len(train.values)
+    for row in table.iter_rows(named=True):
+        decoded = tokenizer.decode(row["ids"], context=row["context"], active_dims=row["active_dims"])[: row["steps"]]
+        true = episodes[row["episode"]][row["start"] :][: row["steps"]]
+        np.testing.assert_allclose(decoded / tokenizer.quantizer.unit, true / tokenizer.quantizer.unit, atol=0.0201)
+    tokenize("narrow.npz", "narrow")
+    assert pl.read_parquet("narrow")["active_dims"].unique().to_list() == [[0, 1]]
+    tokenize(write_npz("other.npz", walks(width=1)), "other", refused="1 dimensions")
+
+
+def test_two_features_of_a_robot_dataset(tokenize):
+    write_lerobot(Path("set"), walks([30] * 4), 3)
+    run_here(Path("run").absolute(), {"data": "actions", "data.path": "set", "vocab_size": 400, "data.chunk": 10})
+    tokenize("set", "out", "--field", "action", "--field", "observation.state")
+    table = pl.read_parquet("out")
+    assert len(table) == 12
+    np.testing.assert_allclose(
+        table["observation.state_context"].to_list(), np.add(table["action_context"].to_list(), 1), atol=1e-5
+    )
+    tokenize("set", "set/data", "--overwrite", refused="overlaps the data")
+
+
+def test_cells_are_cut_into_chunks(tokenize):
+    cells = np.random.default_rng(0).integers(0, 3, (14, 2))
+    np.savez("cells.npz", cells=cells, episode_ends=[8, 14], bins=[3, 3])
+    keys = {"data": "cells", "data.path": "cells.npz", "vocab_size": 10, "data.chunk": 4, "data.holdout": 0}
+    tokenizer = run_here(Path("run").absolute(), keys).tokenizer()
+    tokenize("cells.npz", "out")
+    table = pl.read_parquet("out")
+    assert table.select("episode", "start", "steps").rows() == [(0, 0, 4), (0, 4, 4), (1, 0, 4), (1, 4, 2)]
+    assert np.array_equal(np.concatenate(tokenizer.decode_batch(table["ids"].to_list()))[:14], cells)
+    tokenize("@test", "other", refused="held out no data")
+
+
+def snapshot():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def test_a_folder_is_replaced_only_when_asked_and_only_whole(tokenize):
+    text_run()
+    Path("out").mkdir()
+    tokenize("@train", "out")
+    Path("bad.txt").write_bytes(b"fine\n" * 300_000 + b"\xff")
+    before = snapshot()
+    tokenize("@test", "out", refused="--overwrite")
+    tokenize("bad.txt", "out", "--overwrite", refused="not UTF-8")
+    tokenize("bad.txt", "new", refused="not UTF-8")
+    assert snapshot() == before
+    tokenize("@test", "out", "--overwrite")
+    assert len(pl.read_parquet("out")) == 6
+    assert snapshot().keys() == before.keys()
+
+
+def test_overwrite_never_destroys_data_or_runs(tokenize):
+    text_run()
+    shutil.copytree("data", "more/deep")
+    shutil.copytree("run", "outputs/day/0")
+    Path("link").symlink_to("more")
+    Path("links").mkdir()
+    Path("links/set").symlink_to("../more")
+    before = snapshot()
+    for source, out in [("@test", "data"), ("more", "more/deep"), ("more/*/*.txt", "link"), ("links/set", "links")]:
+        tokenize(source, out, "--overwrite", refused="overlaps the data")
+    for out in ("run", "outputs"):
+        tokenize("@test", out, "--overwrite", refused="is a run or a sweep")
+    tokenize("@test", "run/bias", "--overwrite", refused="among the results")
+    tokenize("@test", ".", "--overwrite", refused="working")
+    tokenize("@test", "data/a.txt", "--overwrite", refused="is a file")
+    assert snapshot() == before
+
+
+def test_the_splits_follow_moved_data_and_refuse_changed_data(tokenize):
+    text_run()
+    Path("data").rename("moved")
+    tokenize("@test", "out", refused="does not exist")
+    tokenize("@test", "out", "data.path=moved")
+    Path("moved/a.txt").write_text("other\ntext\n")
+    tokenize("@test", "again", "data.path=moved", refused="are not those that")
+    tokenize("@valid", "again", refused="Give @train, @test")
+    tokenize("@test", "again", "vocab_size=9", refused="does not apply")
