@@ -40,10 +40,10 @@ class DenseTable {
 };
 
 template <class Visit>
-void visit_pairs(const Layout& layout, size_t part, size_t parts, Monitor& monitor, Visit&& visit) {
+void visit_pairs(const Layout& layout, size_t part, size_t parts, Team& team, Visit&& visit) {
   const size_t pairs = layout.slots.size() - 1, end = pairs * (part + 1) / parts;
   const Token* slots = layout.slots.data();
-  for (size_t at = pairs * part / parts; at < end; monitor.poll()) {
+  for (size_t at = pairs * part / parts; at < end; team.checkpoint()) {
     for (const size_t stop = std::min(end, at + kPollEvery); at < stop; ++at) {
       if ((slots[at] | slots[at + 1]) >= 0) visit(pair_key(slots[at], slots[at + 1]), static_cast<Position>(at));
     }
@@ -52,12 +52,12 @@ void visit_pairs(const Layout& layout, size_t part, size_t parts, Monitor& monit
 
 // A counting sort of the positions by pair. Each part of the layout has a table of its own.
 template <class Table>
-void sort_by_pair(const Layout& layout, PairIndex& index, std::vector<Table> tables, Team& team) {
+PairIndex sort_by_pair(const Layout& layout, const Admission& admission, std::vector<Table> tables, Team& team) {
   const size_t parts = tables.size();
   const bool divisible = layout.slots.size() >= 2 * kGrain;
-  team.run(parts, divisible, [&](size_t part, int) {
+  team.run(parts, divisible, [&](size_t part) {
     Table& table = tables[part];
-    visit_pairs(layout, part, parts, team.monitor(), [&](PairKey key, Position at) {
+    visit_pairs(layout, part, parts, team, [&](PairKey key, Position at) {
       Tally& tally = table[key];
       tally.count += layout.weight(at);
       ++tally.matches;
@@ -73,49 +73,51 @@ void sort_by_pair(const Layout& layout, PairIndex& index, std::vector<Table> tab
       total.count += tally.count;
       tally.matches = std::exchange(total.matches, total.matches + tally.matches);
     });
-    team.monitor().poll();
+    team.checkpoint();
   }
+  PairIndex index(layout.slots.size());
+  std::vector<size_t> owned(admission.atoms.size());
   Position listed = 0;
-  size_t kept = 0;
   totals.for_each([&](PairKey key, Tally& total) {
-    if (total.count < index.floor || !index.fits(key)) return;
+    if (total.count < admission.floor || !admission.fits(left_of(key), right_of(key))) return;
     total.cursor = std::exchange(listed, listed + total.matches);
-    ++kept;
+    index.add(key, total.count, total.matches);
+    ++owned[PairIndex::owner(key)];
   });
-  Position* list = index.add_list(listed);
-  index.pairs.reserve(kept);
-  totals.for_each([&](PairKey key, const Tally& total) {
-    if (total.cursor != kUnlisted) index.pairs[key] = {total.count, {list + total.cursor, total.matches}};
-  });
+  for (const size_t pairs : owned) index.add_token(pairs);
+  for (PairId pair = 1; pair < index.end(); ++pair) index.enter(pair);
+  Position* list = index.positions_to_fill(1);
 
-  team.run(parts, divisible, [&](size_t part, int) {
+  team.run(parts, divisible, [&](size_t part) {
     Table& table = tables[part];
     if (part > 0) {
       table.for_each([&](PairKey key, Tally& tally) {
-        if (const Pair* pair = index.pairs.find(key)) {
-          tally.cursor = static_cast<Position>(pair->positions.data - list) + tally.matches;
+        if (const PairId pair = index.find(key)) {
+          tally.cursor = static_cast<Position>(index.positions(pair).data - list) + tally.matches;
         }
       });
     }
-    visit_pairs(layout, part, parts, team.monitor(), [&](PairKey key, Position at) {
+    visit_pairs(layout, part, parts, team, [&](PairKey key, Position at) {
       Tally& tally = table[key];
-      if (tally.cursor != kUnlisted) list[tally.cursor++] = at;
+      if (tally.cursor == kUnlisted) return;
+      __builtin_prefetch(list + tally.cursor + 16, 1);
+      list[tally.cursor++] = at;
     });
   });
+  return index;
 }
 
 }  // namespace
 
-void take_census(const Layout& layout, PairIndex& index, Team& team) {
-  const size_t tokens = index.atoms.size(), slots = layout.slots.size();
+PairIndex take_census(const Layout& layout, const Admission& admission, Team& team) {
+  const size_t tokens = admission.atoms.size(), slots = layout.slots.size();
   if (tokens * tokens <= std::min(slots, kMostDensePairs)) {
     const size_t parts = team.parts(slots, std::max(kGrain, 2 * tokens * tokens));
     std::vector<DenseTable> tables;
     while (tables.size() < parts) tables.emplace_back(tokens);
-    sort_by_pair(layout, index, std::move(tables), team);
-  } else {
-    sort_by_pair(layout, index, std::vector<PairMap<Tally>>(team.parts(slots, kGrain)), team);
+    return sort_by_pair(layout, admission, std::move(tables), team);
   }
+  return sort_by_pair(layout, admission, std::vector<PairMap<Tally>>(team.parts(slots, kGrain)), team);
 }
 
 }  // namespace tokexp::adjacent

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "adjacent/census.hpp"
+
 namespace tokexp::adjacent {
 namespace {
 
@@ -18,35 +20,34 @@ PairKey beside(int side, Token neighbour, Token token) {
 }  // namespace
 
 Corpus::Corpus(Layout layout, Token token_count, int64_t max_atoms) : layout_(std::move(layout)) {
-  index_.max_atoms = max_atoms;
-  index_.atoms.assign(token_count, 1);
+  admission_.max_atoms = max_atoms;
+  admission_.atoms.assign(token_count, 1);
 }
 
-std::vector<Candidate> Corpus::recount(int64_t floor, Team& team) {
-  index_.floor = floor;
-  index_.pairs = {};
-  index_.lists.clear();
+void Corpus::recount(int64_t floor, Team& team) {
+  admission_.floor = floor;
+  index_ = {};  // frees its memory first
   if (!std::exchange(is_fresh_, true)) layout_ = compact(layout_, spans_.data() + 1);
-  spans_.assign(index_.atoms.size() + 1, 1);
-  take_census(layout_, index_, team);
-  std::vector<Candidate> kept;
-  index_.pairs.for_each([&](PairKey key, const Pair& pair) { kept.push_back({pair.count, key}); });
-  return kept;
+  spans_.assign(admission_.atoms.size() + 1, 1);
+  index_ = take_census(layout_, admission_, team);
+  first_new_pair_ = 1;
 }
 
-int64_t Corpus::merge(PairKey key, Team& team) {
+int64_t Corpus::merge(PairId pair, Team& team) {
+  const PairKey key = index_.key(pair);
   const Token left = left_of(key), right = right_of(key);
-  const Span<const Position> positions = index_.pairs.find(key)->positions;
+  const Span<const Position> positions = index_.positions(pair);
   spans_.push_back(spans_[left + 1] + spans_[right + 1]);
-  index_.atoms.push_back(index_.atoms[left] + index_.atoms[right]);
+  admission_.atoms.push_back(admission_.atoms[left] + admission_.atoms[right]);
   is_fresh_ = false;
 
   const size_t parts = divide(positions, spans_.back(), team);
   const bool divisible = positions.size >= 2 * kGrain;
-  team.run(parts, divisible, [&](size_t part, int) { replace(key, parts_[part]); });
+  team.run(parts, divisible, [&](size_t part) { replace(key, parts_[part]); });
   add_up(parts);
-  Position* list = update_pairs(key);
-  team.run(parts, divisible, [&](size_t part, int) { list_matches(parts_[part], list); });
+  update_pairs(pair);
+  Position* list = index_.positions_to_fill(first_new_pair_);
+  team.run(parts, divisible, [&](size_t part) { list_matches(parts_[part], list); });
 
   if (in_trial_) {
     journal_.steps.push_back({key, journal_.matches.size()});
@@ -85,10 +86,7 @@ void Corpus::replace(PairKey key, Part& part) {
   part.matches.resize(positions.size);
   Match* found = part.matches.data();
   for (size_t at = 0; at < positions.size; ++at) {
-    if (at + kPrefetchDistance < positions.size) {
-      __builtin_prefetch(slots + positions[at + kPrefetchDistance] - 1);
-      __builtin_prefetch(slots + positions[at + kPrefetchDistance] + span);
-    }
+    if (at + kPrefetchDistance < positions.size) layout_.prefetch(positions[at + kPrefetchDistance]);
     Token* first = slots + positions[at];
     if (first[0] != left || first[left_span] != right) continue;
     *found++ = {positions[at], {first[-1], first[span]}};
@@ -138,36 +136,32 @@ void Corpus::add_up(size_t parts) {
 }
 
 // What a neighbour's pair with a parent loses, its pair with the child gains. Where two matches touch, the first makes
-// (child, left) and the second turns that into (child, child): the side after goes first, so that pair exists by then.
-Position* Corpus::update_pairs(PairKey key) {
-  const Token parents[2] = {left_of(key), right_of(key)}, child = token_count() - 1;
+// (child, left) and the second turns that into (child, child), so the new pairs must be there before the losses.
+void Corpus::update_pairs(PairId merged) {
+  const Token parents[2] = {left_of(index_.key(merged)), right_of(index_.key(merged))}, child = token_count() - 1;
   Part& all = parts_[0];
+  first_new_pair_ = index_.end();
   Position listed = 0;
-  for (const int side : {kAfter, kBefore}) {
+  for (const int side : {kBefore, kAfter}) {
     list_starts_[side].resize(all.tallies[side].size());
     for (const Token neighbour : all.seen[side]) {
-      const Tally& total = all.tallies[side][neighbour + 1];
-      index_.pairs.prefetch(beside(side, neighbour, parents[side]));
-      const bool kept = total.weight >= index_.floor && neighbour != kGap && index_.fits(pair_key(neighbour, child));
-      list_starts_[side][neighbour + 1] = kept ? std::exchange(listed, listed + total.matches) : kUnlisted;
-    }
-  }
-  Position* list = index_.add_list(listed);
-  born_.clear();
-  for (const int side : {kAfter, kBefore}) {
-    for (const Token neighbour : all.seen[side]) {
       Tally& total = all.tallies[side][neighbour + 1];
-      if (neighbour != kGap) lose(beside(side, neighbour, parents[side]), total.weight);
-      if (const Position start = list_starts_[side][neighbour + 1]; start != kUnlisted) {
-        born_.push_back({total.weight, beside(side, neighbour, child)});
-        index_.pairs[born_.back().key] = {total.weight, {list + start, total.matches}};
-        if (in_trial_) journal_.born.push_back(born_.back().key);
-      }
-      total.matches = 0;
+      const Position matches = std::exchange(total.matches, 0);
+      const bool kept = total.weight >= admission_.floor && neighbour != kGap && admission_.fits(neighbour, child);
+      list_starts_[side][neighbour + 1] = kept ? std::exchange(listed, listed + matches) : kUnlisted;
+      if (kept) index_.add(beside(side, neighbour, child), total.weight, matches);
     }
   }
-  lose(key, count(key));
-  return list;
+  index_.add_token(index_.end() - first_new_pair_);
+  for (PairId pair = first_new_pair_; pair < index_.end(); ++pair) index_.enter(pair);
+
+  for (const int side : {kBefore, kAfter}) {
+    for (const Token neighbour : all.seen[side]) {
+      if (neighbour == kGap) continue;
+      lose(index_.find(beside(side, neighbour, parents[side])), all.tallies[side][neighbour + 1].weight);
+    }
+  }
+  lose(merged, index_.count(merged));
 }
 
 void Corpus::list_matches(Part& part, Position* list) const {
@@ -185,21 +179,33 @@ void Corpus::list_matches(Part& part, Position* list) const {
   }
 }
 
-void Corpus::lose(PairKey key, int64_t weight) {
-  Pair* pair = index_.pairs.find(key);
-  if (!pair) return;
-  pair->count -= weight;
-  if (in_trial_) journal_.losses.push_back({weight, key});
+void Corpus::lose(PairId pair, int64_t weight) {
+  if (pair == kNoPair) return;
+  index_.change_count(pair, -weight);
+  if (in_trial_) journal_.losses.emplace_back(pair, weight);
 }
 
 bool Corpus::has_legal_pair() const {
   Token left = kGap;
   for (size_t at = 0; at < layout_.slots.size(); at += spans_[left + 1]) {
     const Token right = layout_.slots[at];
-    if (left != kGap && right != kGap && index_.fits(pair_key(left, right))) return true;
+    if (left != kGap && right != kGap && admission_.fits(left, right)) return true;
     left = right;
   }
   return false;
+}
+
+void Corpus::prefetch(PairId next, PairId second, PairId third) const {
+  index_.prefetch(third);
+  __builtin_prefetch(index_.positions(second).data);
+  const Span<const Position> positions = index_.positions(next);
+  for (size_t at = 0; at < std::min(positions.size, kPrefetchDistance); ++at) layout_.prefetch(positions[at]);
+}
+
+void Corpus::begin_trial(int64_t floor) {
+  journal_.floor = std::exchange(admission_.floor, floor);
+  journal_.mark = index_.mark();
+  in_trial_ = true;
 }
 
 void Corpus::undo_trial() {
@@ -213,13 +219,12 @@ void Corpus::undo_trial() {
     }
     journal_.matches.resize(first_match);
     spans_.pop_back();
-    index_.atoms.pop_back();
-    index_.lists.pop_back();
+    admission_.atoms.pop_back();
   }
-  for (const Candidate& loss : journal_.losses) index_.pairs.find(loss.key)->count += loss.count;
-  for (const PairKey key : journal_.born) index_.pairs.erase(key);
+  for (const auto& [pair, weight] : journal_.losses) index_.change_count(pair, weight);
   journal_.losses.clear();
-  journal_.born.clear();
+  index_.go_back(journal_.mark);
+  admission_.floor = journal_.floor;
   in_trial_ = false;
 }
 

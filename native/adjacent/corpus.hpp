@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include "adjacent/census.hpp"
 #include "adjacent/layout.hpp"
+#include "adjacent/pair_index.hpp"
 #include "adjacent/team.hpp"
 
 namespace tokexp::adjacent {
@@ -13,6 +14,7 @@ namespace tokexp::adjacent {
 struct Candidate {
   int64_t count;
   PairKey key;
+  PairId pair;
 
   // The better rule is the greater: the higher count, and among equals the smaller (left, right).
   bool operator<(const Candidate& other) const { return count != other.count ? count < other.count : key > other.key; }
@@ -23,27 +25,31 @@ class Corpus {
   // Each token of the layout counts as one atom towards `max_atoms`. Call recount() before the first merge.
   Corpus(Layout layout, Token token_count, int64_t max_atoms);
 
-  // Takes a new census, which keeps the pairs that occur at least `floor` times, and returns them.
-  std::vector<Candidate> recount(int64_t floor, Team& team);
+  // Takes a new census, which keeps the pairs that occur at least `floor` times.
+  void recount(int64_t floor, Team& team);
 
-  // Replaces a kept pair by the next token, left to right, and returns the gain.
-  int64_t merge(PairKey key, Team& team);
+  // Replaces a pair by the next token, left to right, and returns the gain. Pairs get the same ids at any thread count.
+  int64_t merge(PairId pair, Team& team);
 
-  // The kept pairs that the last merge made. Their counts are upper bounds.
-  const std::vector<Candidate>& born() const { return born_; }
+  // Visits the pairs that the last merge or census began to keep.
+  template <class Visit>
+  void visit_new_pairs(Visit&& visit) const {
+    for (PairId pair = first_new_pair_; pair < index_.end(); ++pair) visit(candidate(pair));
+  }
 
-  // Merges between these two calls leave no trace.
-  void begin_trial() { in_trial_ = true; }
+  // Merges between these two calls leave no trace, and keep no new pair that is rarer than `floor`.
+  void begin_trial(int64_t floor);
   void undo_trial();
 
   // Whether any two neighbours could merge, however rare they are.
   bool has_legal_pair() const;
 
-  // The pair must be a kept one.
-  int64_t count(PairKey key) const { return index_.pairs.find(key)->count; }
+  // Each of three pairs that will merge in this order moves one load closer to the cache.
+  void prefetch(PairId next, PairId second, PairId third) const;
 
-  int64_t floor() const { return index_.floor; }
-  Token token_count() const { return static_cast<Token>(index_.atoms.size()); }
+  Candidate candidate(PairId pair) const { return {index_.count(pair), index_.key(pair), pair}; }
+  int64_t floor() const { return admission_.floor; }
+  Token token_count() const { return static_cast<Token>(admission_.atoms.size()); }
   int64_t weighted_tokens() const { return layout_.weighted_tokens; }
 
  private:
@@ -73,27 +79,29 @@ class Corpus {
       size_t first_match;
     };
 
+    int64_t floor = 0;  // before the trial, as is the next
+    PairIndex::Mark mark{};
     std::vector<Step> steps;
     std::vector<Position> matches;
-    std::vector<Candidate> losses;
-    std::vector<PairKey> born;
+    std::vector<std::pair<PairId, int64_t>> losses;
   };
 
   size_t divide(Span<const Position> positions, Position span, const Team& team);
   void replace(PairKey key, Part& part);
   void add_up(size_t parts);
-  Position* update_pairs(PairKey key);
+  void update_pairs(PairId merged);
   void list_matches(Part& part, Position* list) const;
-  void lose(PairKey key, int64_t weight);
+  void lose(PairId pair, int64_t weight);
 
   Layout layout_;
   std::vector<Position> spans_;  // the slots that a token covers, by id + 1
+  Admission admission_;
   PairIndex index_;
+  PairId first_new_pair_ = 1;
   bool is_fresh_ = true;  // each token has one slot
 
   std::vector<Part> parts_;
   std::vector<Position> list_starts_[2];  // by neighbour: where the positions of its new pair go
-  std::vector<Candidate> born_;
 
   bool in_trial_ = false;
   Journal journal_;

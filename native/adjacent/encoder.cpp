@@ -10,7 +10,7 @@ namespace {
 // Up to this length, rescanning all the pairs after each merge is quicker than keeping a queue.
 constexpr size_t kShort = 32;
 // The queue numbers up to three matches an atom with 32 bits.
-constexpr size_t kLongest = 1'400'000'000;
+constexpr size_t kLongest = 1'000'000'000;
 constexpr uint32_t kPollEvery = 1 << 16;
 
 }  // namespace
@@ -84,6 +84,8 @@ void Encoder::encode_long(Span<const Token> atoms, Scratch& scratch, std::vector
     link(at, at + 1, at + 1 < size ? atoms[at + 1] : 0);
   }
   for (RankQueue::Match match{}; scratch.queue.pop(match);) {
+    __builtin_prefetch(nodes + scratch.queue.soon());
+    __builtin_prefetch(nodes + scratch.queue.soon() + 3);
     Scratch::Node& node = nodes[match.position];
     if (node.rank != match.rank) continue;  // another merge took one of its two tokens
     const uint32_t after = nodes[node.next].next;

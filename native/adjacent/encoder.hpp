@@ -6,6 +6,7 @@
 
 #include "adjacent/pair_map.hpp"
 #include "adjacent/rank_queue.hpp"
+#include "adjacent/unfilled.hpp"
 #include "core/monitor.hpp"
 #include "core/types.hpp"
 
@@ -30,7 +31,7 @@ class Encoder {
       uint32_t next;
     };
 
-    std::vector<Node> nodes;
+    Unfilled<Node> nodes;
     RankQueue queue;
   };
 

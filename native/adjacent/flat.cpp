@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "adjacent/unfilled.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 

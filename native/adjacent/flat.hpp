@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "adjacent/encoder.hpp"
-#include "adjacent/layout.hpp"
 #include "core/monitor.hpp"
 #include "core/types.hpp"
 

@@ -1,15 +1,14 @@
 #include "adjacent/layout.hpp"
 
 #include <algorithm>
-#include <limits>
+#include <vector>
 
 #include "core/error.hpp"
 
 namespace tokexp::adjacent {
 namespace {
 
-// Lists of two positions for each match must still be indexed with 32 bits.
-constexpr size_t kMostSlots = 4'000'000'000;
+constexpr size_t kMostSlots = 4'000'000'000;  // positions have 32 bits
 constexpr size_t kPieceSlots = 1 << 17;
 
 size_t with_gap(size_t length, bool weighted) {
@@ -48,7 +47,7 @@ std::vector<Piece> plan(const WeightedSequences& sequences, int64_t& weighted_to
 
 }  // namespace
 
-Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Team& team) {
+Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Crew& crew) {
   Layout layout;
   const std::vector<Piece> pieces = plan(sequences, layout.weighted_tokens);
   const bool weighted = sequences.weights.size > 0;
@@ -58,7 +57,7 @@ Layout lay_out(const WeightedSequences& sequences, Token token_count, Token neve
     layout.block_weights.resize(layout.slots.size() / Layout::kBlock);
     layout.block_weights[0] = 0;
   }
-  team.run(pieces.size() - 1, pieces.size() > 2, [&](size_t piece, int) {
+  crew.for_each(static_cast<int64_t>(pieces.size()) - 1, [&](size_t piece, int) {
     size_t slot = pieces[piece].first_slot;
     for (size_t index = pieces[piece].first_sequence; index < pieces[piece + 1].first_sequence; ++index) {
       const int64_t start = index ? sequences.ends[index - 1] : 0;
@@ -79,7 +78,6 @@ Layout lay_out(const WeightedSequences& sequences, Token token_count, Token neve
       }
       slot += padded;
     }
-    team.monitor().poll();
   });
   return layout;
 }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <vector>
 
-#include "adjacent/team.hpp"
+#include "adjacent/unfilled.hpp"
+#include "core/crew.hpp"
 #include "core/types.hpp"
 
 namespace tokexp::adjacent {
@@ -15,21 +14,6 @@ struct WeightedSequences {
   Span<const int64_t> ends;
   Span<const int64_t> weights;  // empty if all are 1
 };
-
-// Leaves new elements unwritten, so that the threads that fill an array also share its page faults.
-template <class T>
-struct UnfilledAllocator : std::allocator<T> {
-  template <class U>
-  struct rebind {
-    using other = UnfilledAllocator<U>;
-  };
-
-  void construct(T*) {}
-  void construct(T* place, const T& value) { *place = value; }
-};
-
-template <class T>
-using Unfilled = std::vector<T, UnfilledAllocator<T>>;
 
 using Position = uint32_t;
 
@@ -47,10 +31,16 @@ struct Layout {
   int64_t weighted_tokens = 0;
 
   int64_t weight(Position position) const { return block_weights.empty() ? 1 : block_weights[position / kBlock]; }
+
+  void prefetch(Position position) const {
+    __builtin_prefetch(slots.data() + position - 1);
+    __builtin_prefetch(slots.data() + position + 6);
+    if (!block_weights.empty()) __builtin_prefetch(block_weights.data() + position / kBlock);
+  }
 };
 
 // Refuses ends and weights that do not fit the tokens, and tokens outside [0, token_count).
-Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Team& team);
+Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Crew& crew);
 
 // Gives each live token one slot again. `spans` holds the slots that each token covers now.
 Layout compact(const Layout& layout, const Position* spans);

@@ -17,6 +17,9 @@ inline PairKey pair_key(Token left, Token right) {
 inline Token left_of(PairKey key) { return static_cast<Token>(key >> 32); }
 inline Token right_of(PairKey key) { return static_cast<Token>(key & 0xffffffffu); }
 
+// The high bits are the well mixed ones.
+inline uint64_t scramble(PairKey key) { return key * 0x9e3779b97f4a7c15u; }
+
 template <class Value>
 class PairMap {
  public:
@@ -25,26 +28,10 @@ class PairMap {
     return entry.key == kFree ? nullptr : &entry.value;
   }
 
-  Value* find(PairKey key) {
-    Entry& entry = entries_[place(key)];
-    return entry.key == kFree ? nullptr : &entry.value;
-  }
-
   // Inserts a Value{} if the key is new, which may move the other values.
   Value& operator[](PairKey key) {
     Entry& entry = entries_[place(key)];
     return entry.key == key ? entry.value : insert(key);
-  }
-
-  // The key must be present.
-  void erase(PairKey key) {
-    size_t hole = place(key);
-    for (size_t at = (hole + 1) & mask_; entries_[at].key != kFree; at = (at + 1) & mask_) {
-      const bool probed_past_hole = ((at - home(entries_[at].key)) & mask_) >= ((at - hole) & mask_);
-      if (probed_past_hole) entries_[hole] = entries_[at], hole = at;
-    }
-    entries_[hole] = Entry{};
-    --size_;
   }
 
   // Call this before copying keys over from another map: they come in the order of their hashes, and would pile up.
@@ -65,7 +52,6 @@ class PairMap {
     }
   }
 
-  void prefetch(PairKey key) const { __builtin_prefetch(&entries_[home(key)]); }
   size_t size() const { return size_; }
 
  private:
@@ -76,7 +62,7 @@ class PairMap {
     Value value{};
   };
 
-  size_t home(PairKey key) const { return (key * 0x9e3779b97f4a7c15u) >> shift_; }
+  size_t home(PairKey key) const { return scramble(key) >> shift_; }
 
   size_t place(PairKey key) const {
     size_t at = home(key);

@@ -25,7 +25,7 @@ class RankQueue {
   void reset(size_t rank_count) {
     for (; !filled_ranks_.empty(); filled_ranks_.pop()) newest_[filled_ranks_.top()] = kEnd;
     if (newest_.size() < rank_count) newest_.resize(rank_count, kEnd);
-    links_.clear();
+    blocks_.clear();
     open_.clear();
     late_ = {};
     first_closed_rank_ = 0;
@@ -35,8 +35,11 @@ class RankQueue {
     if (match.rank < first_closed_rank_) return late_.push(match);
     uint32_t& newest = newest_[match.rank];
     if (newest == kEnd) filled_ranks_.push(match.rank);
-    links_.push_back({match.position, newest});
-    newest = static_cast<uint32_t>(links_.size() - 1);
+    if (newest % kBlock == kBlock - 1) {  // full, or kEnd
+      blocks_.resize(blocks_.size() + kBlock, newest);
+      newest = static_cast<uint32_t>(blocks_.size() - kBlock);
+    }
+    blocks_[++newest] = match.position;
   }
 
   bool pop(Match& match) {
@@ -51,23 +54,25 @@ class RankQueue {
     return true;
   }
 
+  // A position that will come a little later, or any valid one.
+  uint32_t soon() const { return open_.size() > 8 ? open_[open_.size() - 8] : 0; }
+
  private:
   static constexpr uint32_t kEnd = ~uint32_t{0};
+  static constexpr uint32_t kBlock = 8;
 
   template <class T>
   using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
-
-  struct Link {
-    uint32_t position;
-    uint32_t older;
-  };
 
   Match next_open() const { return {first_closed_rank_ - 1, open_.back()}; }
 
   bool open_next_bucket() {
     if (filled_ranks_.empty()) return false;
     const uint32_t rank = filled_ranks_.top();
-    for (uint32_t link = newest_[rank]; link != kEnd; link = links_[link].older) open_.push_back(links_[link].position);
+    for (uint32_t at = newest_[rank]; at != kEnd; at = blocks_[at]) {
+      __builtin_prefetch(blocks_.data() + std::min(blocks_[at - at % kBlock], at));
+      for (; at % kBlock != 0; --at) open_.push_back(blocks_[at]);
+    }
     filled_ranks_.pop();
     newest_[rank] = kEnd;
     first_closed_rank_ = rank + 1;
@@ -75,8 +80,9 @@ class RankQueue {
     return true;
   }
 
-  std::vector<uint32_t> newest_;  // by rank: the head of its bucket's chain of links
-  std::vector<Link> links_;
+  // A bucket is a chain of blocks. Each starts with the index of the last position in the block before it.
+  std::vector<uint32_t> blocks_;
+  std::vector<uint32_t> newest_;  // by rank: the index of its last position
   MinHeap<uint32_t> filled_ranks_;
   std::vector<uint32_t> open_;  // the positions left in the opened bucket, falling
   MinHeap<Match> late_;

@@ -12,13 +12,14 @@ namespace tokexp::adjacent {
 
 class Rollout {
  public:
-  // The index of the candidate whose trial of `depth` merges gains most, the earliest among equals. `queue` holds all
-  // the kept pairs. Gives nothing if a trial needs a pair that the corpus has forgotten.
-  std::optional<size_t> choose(const std::vector<Candidate>& candidates, int64_t depth, int64_t min_count,
-                               Corpus& corpus, const RuleQueue& queue, Team& team);
+  Rollout(int64_t candidates, int64_t min_count) : candidates_(candidates), min_count_(min_count) {}
+
+  // Of the best rules in `queue`, the one whose trial of `depth` merges gains most; the earliest among equals. Gives
+  // nothing if no rule is left, or if the choice needs a pair that the corpus has forgotten.
+  std::optional<Candidate> choose(int64_t depth, Corpus& corpus, RuleQueue& queue, Team& team);
 
   // The other threads' copies follow the corpus through these two.
-  void note_merge(PairKey key);
+  void note_merge(PairId pair);
   void note_census() { copies_.clear(); }
 
   int64_t trial_merges() const { return trial_merges_; }
@@ -26,9 +27,16 @@ class Rollout {
  private:
   struct Copy {
     Corpus corpus;
-    std::vector<PairKey> missed;  // merges that it applies before its next trial
+    std::vector<PairId> missed;  // merges that it applies before its next trial
   };
 
+  struct Shortlist;
+
+  std::optional<size_t> best_trial(const Shortlist& shortlist, int64_t depth, Corpus& corpus, Team& team);
+
+  size_t candidates_;
+  int64_t min_count_;
+  size_t rules_per_merge_ = 2;  // the length of the shortlist for each merge of a trial
   std::vector<Copy> copies_;
   int64_t trial_merges_ = 0;
 };

@@ -1,73 +1,34 @@
-// The kept pairs, best first. An entry's count is an upper bound, corrected when the entry comes to the top.
+// The kept pairs, best first. An entry's count is an upper bound, corrected when the entry's turn comes.
 #pragma once
 
-#include <algorithm>
 #include <optional>
-#include <utility>
+#include <queue>
 #include <vector>
 
 #include "adjacent/corpus.hpp"
 
 namespace tokexp::adjacent {
 
+// The best count never rises, and most pairs never get near it. So pairs wait unsorted in buckets of similar counts,
+// and a bucket is sorted only when it holds the best. That also shows which merges come next, so their memory is
+// fetched early.
 class RuleQueue {
  public:
-  explicit RuleQueue(std::vector<Candidate> candidates = {}) : heap_(std::move(candidates)) {
-    std::make_heap(heap_.begin(), heap_.end());
-  }
-
-  void push(const Candidate& candidate) {
-    heap_.push_back(candidate);
-    std::push_heap(heap_.begin(), heap_.end());
-  }
+  // Ignores a pair below the floor.
+  void push(const Candidate& candidate, const Corpus& corpus);
 
   // Takes out the best rule, unless it is below the floor, where a forgotten pair could be better.
-  std::optional<Candidate> pop(const Corpus& corpus) {
-    while (!heap_.empty()) {
-      std::pop_heap(heap_.begin(), heap_.end());
-      const Candidate bound = heap_.back(), exact{corpus.count(bound.key), bound.key};
-      heap_.pop_back();
-      if (exact.count == bound.count) return exact;
-      if (exact.count >= corpus.floor()) push(exact);
-    }
-    return std::nullopt;
-  }
-
-  const std::vector<Candidate>& heap() const { return heap_; }
+  std::optional<Candidate> pop(const Corpus& corpus);
 
  private:
-  std::vector<Candidate> heap_;
-};
+  static constexpr size_t kBuckets = 1024;
 
-// A trial's own view of a RuleQueue, which it neither changes nor copies: it takes over an entry of that heap only once
-// it has taken over the entry's parent.
-class TrialQueue {
- public:
-  explicit TrialQueue(const RuleQueue& base) : base_(base.heap()) {}
+  bool open_next_bucket(const Corpus& corpus);
 
-  void push(const Candidate& candidate) { own_.push(candidate); }
-
-  std::optional<Candidate> pop(const Corpus& corpus) {
-    const auto worse = [&](size_t one, size_t other) { return base_[one] < base_[other]; };
-    for (;;) {
-      const std::optional<Candidate> best = own_.pop(corpus);
-      if (frontier_.empty() || (best && base_[frontier_.front()] < *best)) return best;
-      if (best) own_.push(*best);
-      std::pop_heap(frontier_.begin(), frontier_.end(), worse);
-      const size_t taken = frontier_.back();
-      frontier_.pop_back();
-      own_.push(base_[taken]);
-      for (size_t child = 2 * taken + 1; child < std::min(2 * taken + 3, base_.size()); ++child) {
-        frontier_.push_back(child);
-        std::push_heap(frontier_.begin(), frontier_.end(), worse);
-      }
-    }
-  }
-
- private:
-  const std::vector<Candidate>& base_;
-  std::vector<size_t> frontier_ = std::vector<size_t>(base_.empty() ? 0 : 1, 0);  // a heap of indices into base_
-  RuleQueue own_;
+  std::vector<std::vector<PairId>> buckets_{kBuckets};
+  size_t opened_ = kBuckets;             // this bucket and all higher ones are empty
+  std::vector<Candidate> sorted_;        // what is left of the opened bucket, the best last
+  std::priority_queue<Candidate> late_;  // pushed after their bucket was opened
 };
 
 }  // namespace tokexp::adjacent

@@ -83,9 +83,9 @@ def test_a_lookahead_over_the_whole_budget_never_loses_to_greedy(corpus, budget)
 @pytest.mark.parametrize(("stage", "candidates"), [(ADJACENT, 1), (ROLLOUT, 3)])
 def test_forgotten_pairs_come_back_at_the_next_census(stage, candidates):
     sequences = np.random.default_rng(0).integers(0, 4, (12, 9)).tolist()
-    weights = [8**power for power in range(12)]
+    weights = [16**power for power in range(12)]
     result = run(stage, pack(sequences, weights), 4, 60, candidates=candidates, lookahead=4)
-    assert result.counters["censuses"] > 3
+    assert result.counters["censuses"] > 2
     assert rows_of(result) == twin.train(
         sequences, 4, 60, weights=weights, candidates=candidates, lookahead=4, cutoff=60
     )

@@ -57,6 +57,7 @@ def train_adjacent(
         "censuses": training.censuses,
         "census_seconds": training.census_seconds,
         "serial_seconds": training.serial_seconds,
+        "serial_share": training.serial_seconds / training.seconds,
     }
     if candidates > 1:
         counters["trial_merges"] = training.trial_merges
