@@ -57,6 +57,8 @@ def test_a_file_is_one_document(read, any_block_size):
 def test_files_as_other_tools_save_them(read, any_block_size):
     assert read("a.txt", b"\xef\xbb\xbf" + CONTENTS["txt"]) == LINES
     assert read("a.jsonl", b"\xef\xbb\xbf" + CONTENTS["jsonl"].replace(b"\n", b" \r\n\r\n") + b"\n ") == LINES
+    assert read("a.jsonl", CONTENTS["jsonl"].replace(b"\n", b"\r")) == LINES
+    assert read("a.txt", b"ab\r\n\r\rc\rd\n\r") == ["ab\r\n", "\r", "\r", "c\r", "d\n", "\r"]
     assert read("a.json", b'{"body": "\\ud83d\\ude00"}\n{"body": ""}', key="body") == ["😀", ""]
     assert read("a.parquet.gz", parquet(pl.Series(LINES, dtype=pl.Categorical), "^a*$"), key="^a*$") == LINES
 

@@ -73,6 +73,8 @@ def _utf8_chunks(path: Path) -> Iterator[tuple[bytes, bool]]:
             for _ in range(3):
                 if b"\x80" <= file.peek(1)[:1] <= b"\xbf":  # the character goes on
                     chunk += file.read(1)
+            if chunk.endswith(b"\r") and file.peek(1).startswith(b"\n"):
+                chunk += file.read(1)
             _require_utf8(chunk, path, offset)
             yield chunk if offset else chunk.removeprefix(codecs.BOM_UTF8), bool(file.peek(1))
             offset += len(chunk)
@@ -98,13 +100,16 @@ def _whole_file(path: Path) -> Iterator[TextBlock]:
 
 
 def _lines(path: Path) -> Iterator[TextBlock]:
-    """Blocks of whole lines, each with its line end."""
+    """Blocks of whole lines, each with its line end: LF, CR LF or CR."""
     held: list[bytes] = []  # the start of a line
     lines_before = 0
     for chunk, has_more in _utf8_chunks(path):
-        ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n")) + 1
-        if not has_more and not chunk.endswith(b"\n"):
-            ends = np.append(ends, len(chunk))
+        codes = np.frombuffer(chunk, np.uint8)
+        is_last = codes == ord("\n")
+        if b"\r" in chunk:
+            is_last |= (codes == ord("\r")) & ~np.append(is_last[1:], False)
+        is_last[-1:] |= not has_more
+        ends = np.flatnonzero(is_last) + 1
         held_size = sum(map(len, held))
         # Only a line that spans chunks can be too long.
         if held_size + (ends[0] if len(ends) else len(chunk)) > limits.MAX_LINE_BYTES:
@@ -137,8 +142,9 @@ def _json_documents(path: Path, key: str) -> Iterator[bytes]:
         except (ValueError, RecursionError) as error:
             reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
-                f"{path}, line {number} is not whole JSON ({reason}). JSON Lines holds one object on each line: "
-                "check that the file is not truncated, and convert an array or indented JSON with jq -c."
+                f"{path}, line {number} is not whole JSON ({reason}); it begins {line.decode()[:30]!r}. "
+                "JSON Lines holds one object on each line and nothing else. Check that the file is not truncated, "
+                "and convert an array or indented JSON with jq -c."
             ) from None
 
 
