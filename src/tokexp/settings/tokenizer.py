@@ -10,7 +10,7 @@ GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?
 class TokenizerSettings(Section):
     # What a family is: set by its file in conf/tokenizer.
     name: str = "set_bpe"
-    atomizers: dict[Literal["cells", "text"], str | None] = {"cells": None, "text": None}  # noqa: RUF012
+    atomizers: dict[Literal["cells", "text"], str] = {}  # noqa: RUF012
     stages: list[str] = []  # noqa: RUF012
     default_lookahead: int | None = None
 

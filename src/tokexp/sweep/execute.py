@@ -22,7 +22,7 @@ def execute(job: Job, worker: Worker) -> Failure | None:
             failure = None if attempt.is_finished(folder) else _run(job, worker)
             _track(job, worker)
     except OSError as error:
-        failure = Failure(cause=f"Could not write to {folder}: {error}")
+        failure = Failure(cause=f"Could not write to {folder}: {error}", is_input_error=True)
         attempt.record_failure(job, failure)
         _announce(job, f"failed: {failure.cause}")
     return failure

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -72,6 +73,8 @@ class Worker:
         line = b""
         with suppress(ConnectionError), connection.makefile("rb") as replies:
             connection.sendall(json.dumps({"action": action, "job": job.model_dump()}).encode() + b"\n")
+            # polars makes SIGINT restart a blocked read, which would hide Ctrl-C. select is never restarted.
+            select.select([connection], [], [])
             line = replies.readline()
         if line.endswith(b"\n"):
             answer: dict[str, Any] = json.loads(line)

@@ -69,6 +69,8 @@ def _answer(request: dict[str, Any]) -> dict[str, object]:
         return {"result": HANDLERS[request["action"]](Job.model_validate(request["job"]))}
     except InputError as error:
         return {"failure": {"cause": str(error), "is_input_error": True}}
+    except OSError as error:
+        return {"failure": {"cause": f"{error}. Check the disk's free space and permissions.", "is_input_error": True}}
     except MemoryError:
         return {"failure": {"cause": "It ran out of memory. Lower vocab_size, lookahead or threads, or use less data."}}
     except Exception as error:
@@ -89,6 +91,7 @@ def _listen(channel: TextIO, requests: "queue.SimpleQueue[dict[str, Any] | None]
 
 def serve(descriptor: int) -> None:
     report_warnings()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # importing polars replaced this
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)  # a child that held it open would hide this process's death
     requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
