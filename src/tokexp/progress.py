@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None] | None]:
+def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None] | None]:
     """Yield the callback for a native trainer. The bar opens at its first call, so short work shows none."""
     if not sys.stderr.isatty():
         yield None

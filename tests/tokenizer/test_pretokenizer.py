@@ -15,7 +15,7 @@ from tokexp._native import text as native
 from tokexp.corpus import Documents, TextBlock
 from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.sources.text import documents_from
-from tokexp.tokenizer import pretokenizer
+from tokexp.tokenizer import patterns, pretokenizer
 from tokexp.tokenizer.pretokenizer import WHITESPACE, Pretokenizer
 
 GPT2 = Pretokenizer.from_pattern(GPT2_PATTERN)
@@ -73,10 +73,18 @@ def test_documents_that_arrive_in_parts_give_the_same_words(documents, size, spl
     assert count(splitter, Documents(parts)) == count(splitter, documents)
 
 
+def test_child_processes_mark_as_this_one_does(monkeypatch):
+    monkeypatch.setattr(patterns, "_BATCH_BYTES", 12)
+    marker = patterns.Marker("中\x00?|\\w+")
+    documents = [text.encode() for text in ("", "a first document", "", "中\x00文 two", "three", "", "and four, five")]
+    batches = list(marker.mark_all(documents, processes=2))
+    assert (len(batches), [marked for batch in batches for marked in batch]) == (3, list(map(marker, documents)))
+
+
 def test_bad_patterns_are_named(monkeypatch):
     with pytest.raises(InputError, match=r"tokenizer.pattern=\(a is not a regular expression"):
         Pretokenizer.from_pattern("(a")
-    monkeypatch.setattr(pretokenizer, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(patterns, "_PATIENCE_SECONDS", 0.05)
     with pytest.raises(InputError, match="backtracks"):
         count(Pretokenizer.from_pattern(r"(a|aa)+\1$"), ["a" * 80 + "b"])
 

@@ -22,7 +22,8 @@ from tokexp.settings.data import DataSettings
 BLOCK_BYTES = 2**20
 DEFAULT_KEY = "text"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_PARQUET_ROWS = 2048
+_FIRST_PARQUET_ROWS = 1024
+_PARQUET_BYTES = 2**24
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -180,15 +181,19 @@ def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
                 raise InputError(f"{path} has no column {key!r}. {_key_hint(key, schema.names())}")
             if schema[key] not in (pl.String, pl.Categorical, pl.Enum):
                 raise InputError(f"{path} has {schema[key]} in the column {key!r}, not text. Set data.key.")
-            column = table.select(pl.nth(schema.names().index(key)).cast(pl.String).cast(pl.Binary))
-            rows_before = 0
-            for batch in column.collect_batches(chunk_size=_PARQUET_ROWS):
-                texts = batch.to_series().to_list()
-                if None in texts:
-                    row = rows_before + texts.index(None)
+            column = table.select(pl.nth(schema.names().index(key)).alias("text").cast(pl.String).cast(pl.Binary))
+            # Slices, since polars' own stream of batches reads ahead without bound and keeps the file mapped.
+            start, length, rows = 0, _FIRST_PARQUET_ROWS, table.select(pl.len()).collect().item()
+            while start < rows:
+                texts = column.slice(start, length).collect().to_series()
+                if texts.has_nulls():
+                    row = start + texts.is_null().arg_true()[0]
                     raise InputError(f"{path}, row {row} has null in the column {key!r}. Mend or remove that row.")
-                rows_before += len(texts)
-                yield from texts
+                for piece in range(0, len(texts), _FIRST_PARQUET_ROWS):
+                    yield from texts.slice(piece, _FIRST_PARQUET_ROWS).to_list()
+                start += length
+                fitting = length * _PARQUET_BYTES // (int(texts.bin.size().sum()) + 16 * length)
+                length = min(fitting + 1, 4 * length)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"{path} is truncated or is not Parquet ({reason}). Copy or write it again.") from error

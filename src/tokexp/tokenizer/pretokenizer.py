@@ -1,9 +1,10 @@
 """Splitting text into words, the pieces that merges stay inside, and counting them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,9 @@ from tokexp import limits
 from tokexp._native import text as native
 from tokexp.corpus import Documents, TextBlock
 from tokexp.errors import InputError
+from tokexp.progress import progress_bar
 from tokexp.settings.tokenizer import GPT2_PATTERN
-
-if TYPE_CHECKING:
-    import regex
+from tokexp.tokenizer.patterns import Marker
 
 # Other spellings of the same splits: GPT-2's own, and tiktoken's.
 _GPT2_PATTERNS = (
@@ -23,11 +23,7 @@ _GPT2_PATTERNS = (
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
     r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s",
 )
-# With surrogateescape this mark becomes the byte 0xFF, at which the native splitter cuts.
-_MARKED_MATCH = "\udcff\\g<0>\udcff"
-# A sound pattern takes under a microsecond a byte. One that backtracks without end must not hang the run.
-_PATIENCE_SECONDS = 5.0
-_PATIENCE_SECONDS_PER_BYTE = 2e-5
+_QUICK_BYTES = 2**26  # counted too soon to need a progress bar
 
 
 @dataclass(frozen=True)
@@ -48,15 +44,7 @@ class Pretokenizer:
             return cls(native.Split.NONE)
         if pattern in _GPT2_PATTERNS:
             return cls(native.Split.GPT2)
-        import regex
-
-        try:
-            return cls(native.Split.MARKED, partial(_mark_matches, regex.compile(pattern)))
-        except (regex.error, ValueError, OverflowError, RecursionError) as error:
-            raise InputError(
-                f"tokenizer.pattern={pattern} is not a regular expression ({error}). "
-                "Mend it; on the command line, put it in quotes."
-            ) from None
+        return cls(native.Split.MARKED, Marker(pattern))
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         """Long documents stay in parts, cut where no word changes. Of other patterns, no such place is known."""
@@ -67,39 +55,36 @@ class Pretokenizer:
 
     def count(self, documents: Documents, threads: int) -> WordCounts:
         counter = native.WordCounter(self.split, threads)
-        blocks = map(self.prepare_block, self.blocks(documents))
+        blocks = self._prepared_blocks(documents, threads)
         ahead: list[TextBlock] = []
 
         def read_ahead() -> None:
             if block := next(blocks, None):
                 ahead.append(block)
 
-        read_ahead()
-        checked = 0
-        while ahead:
-            block = ahead.pop()
-            counter.add(block.data, block.ends, read_ahead)
-            if (held := counter.bytes_held()) > 1.5 * checked:
-                limits.require_memory(
-                    2 * held, "Counting the distinct words", "Use less text, fewer threads or a finer pattern."
-                )
-                checked = held
+        with closing(blocks), progress_bar("counting words", total=None) as progress:
+            read_ahead()
+            checked = size = 0
+            while ahead:
+                block = ahead.pop()
+                counter.add(block.data, block.ends, read_ahead)
+                size += len(block.data)
+                if progress and size > _QUICK_BYTES:
+                    progress(size)
+                if (held := counter.bytes_held()) > 1.5 * checked:
+                    limits.require_memory(2 * held, "Counting the distinct words", "Use less text or fewer threads.")
+                    checked = held
         data, ends, counts = counter.finish()
         if not len(counts):
             raise InputError("The training text holds no word. Give documents that are not empty or blank.")
         return WordCounts(TextBlock(data, ends), counts)
 
-
-def _mark_matches(pattern: "regex.Pattern[str]", document: bytes) -> bytes:
-    patience = _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_BYTE * len(document)
-    try:
-        marked = pattern.sub(_MARKED_MATCH, document.decode(), concurrent=False, timeout=patience)
-    except TimeoutError:
-        raise InputError(
-            f"tokenizer.pattern={pattern.pattern} backtracks for too long on this text. "
-            "Remove nested repeats from it, or make them possessive (++)."
-        ) from None
-    return marked.encode(errors="surrogateescape")
+    def _prepared_blocks(self, documents: Documents, threads: int) -> Generator[TextBlock, None, None]:
+        if isinstance(self.prepare, Marker):
+            each = (document for block in documents.blocks() for document in block.documents())
+            yield from map(TextBlock.of, self.prepare.mark_all(each, min(threads, limits.usable_cores())))
+        else:
+            yield from map(self.prepare_block, self.blocks(documents))
 
 
 WHITESPACE = Pretokenizer(native.Split.WHITESPACE)
