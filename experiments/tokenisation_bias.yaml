@@ -9,4 +9,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      vocab_size: 768,1024,1536
+      vocab_size: 512,768,1024
