@@ -34,9 +34,9 @@ class Bundle:
         arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
         return Bundle(self.values[name], arrays)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *, durable: bool = True) -> None:
         members: dict[str, Any] = {_VALUES: np.frombuffer(json.dumps(self.values).encode(), np.uint8), **self.arrays}
-        with atomic_file(path) as file:
+        with atomic_file(path, durable=durable) as file:
             np.savez(file, allow_pickle=False, **members)
 
     @staticmethod

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+import numpy.ma  # polars loads it at the first conversion of an array, which would count as training time
 import polars as pl
 from numpy.typing import NDArray
 

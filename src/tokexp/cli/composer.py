@@ -44,6 +44,7 @@ class Composer:
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("tokexp", search_path)
         self._parser = OverridesParser.create(self.hydra.config_loader)
+        self._groups = {"experiment", *self.hydra.config_loader.list_groups("")}
         self._broken_experiments: dict[str, InputError] | None = None
 
     def register_experiments(self) -> dict[str, InputError]:
@@ -61,7 +62,7 @@ class Composer:
         return self._broken_experiments
 
     def is_group(self, key: str) -> bool:
-        return key == "experiment" or key in self.hydra.config_loader.list_groups("")
+        return key in self._groups
 
     def parse(self, lines: Sequence[str]) -> Overrides:
         """Also checks each key and each group's choice, since Hydra's own errors name no fix."""

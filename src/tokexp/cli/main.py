@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns errors into exit statuses."""
 
 import argparse
+import gc
 import importlib
 import sys
 from typing import NoReturn
@@ -13,6 +14,7 @@ _ONLY_SHOW = {"-h", "--help", "--hydra-help", "--version", "-c", "--cfg", "-i", 
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # imports make no garbage, and looking for it takes a tenth of their time
     sys.exit(run(sys.argv[1:]))
 
 

@@ -54,7 +54,7 @@ class Entry:
         self.check_inputs()
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            bundle().save(self.path)
+            bundle().save(self.path, durable=False)
         except OSError as error:
             log.warning("Could not write to the cache (%s). Set TOKEXP_CACHE_DIR, or cache=false.", error)
 

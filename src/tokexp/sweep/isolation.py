@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 # Ctrl-C outside a job ends it quietly. -P keeps the working directory, which may be a run folder, off sys.path.
 _START = """
-import signal, sys
+import gc, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
+gc.set_threshold(100_000)
 from tokexp.sweep.worker import serve
 serve(int(sys.argv[1]))
 """
@@ -38,8 +39,10 @@ class Worker:
     """Spawned, never forked: a fork after OpenMP or polars has started threads hangs. It restarts after a death."""
 
     def __init__(self, cores: int | None = None) -> None:
-        pools = ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-        self._thread_limits = {} if cores is None else dict.fromkeys(pools, str(cores))
+        # Jobs multiply only small matrices, and idle BLAS threads spin on the cores that training needs.
+        self._thread_limits = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+        if cores is not None:
+            self._thread_limits["POLARS_MAX_THREADS"] = str(cores)
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._is_closed = False
 

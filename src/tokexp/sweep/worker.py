@@ -96,6 +96,7 @@ def serve(descriptor: int) -> None:
     connection.set_inheritable(False)  # a child that held it open would hide this process's death
     requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection.makefile("r"), requests), daemon=True).start()
+    Job.model_rebuild()  # while the parent still composes the config
     try:
         while (request := requests.get()) is not None:
             connection.sendall(json.dumps(_answer(request)).encode() + b"\n")
