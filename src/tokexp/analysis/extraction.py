@@ -49,6 +49,11 @@ def extract(rules: Rules, cutoff: int, width: int | None, valid: Mask | None = N
     )
 
 
+def nearest_rules(rules: pl.DataFrame, cutoff: int, most: int) -> pl.DataFrame:
+    """For a view that cannot hold all the rules."""
+    return rules.bottom_k(most, by=(pl.col("token") - cutoff + 0.5).abs()).sort("token")
+
+
 def count_extraction(extraction: pl.DataFrame) -> dict[str, int]:
     return extraction.select(
         windowed=pl.len(),

@@ -1,18 +1,78 @@
 """One self-contained page for a set of runs."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from plotly.offline import get_plotlyjs
 
-from tokexp.files import write_text
+import tokexp
+from tokexp.files import atomic_file
+from tokexp.report.answer import answer, shown
+from tokexp.report.bias import bias_overview
+from tokexp.report.details import Detail, details
+from tokexp.report.distortion import rate_distortion
+from tokexp.report.listing import all_jobs, problems, state_of
+from tokexp.report.panels import Panel, Section, Table
+from tokexp.report.results import Dataset, Study
+from tokexp.report.threads import thread_scaling
+from tokexp.report.trends import trends
 from tokexp.store.run import Run
-from tokexp.store.study import summary_table, varying_keys
 
-_PAGE = """<!doctype html><meta charset="utf-8"><title>tokexp report</title><table>
-<tr>{% for name in table.columns %}<th>{{ name }}{% endfor %}
-{% for row in table.rows() %}<tr>{% for value in row %}<td>{{ value }}{% endfor %}{% endfor %}</table>"""
+MAX_DATASETS = 24
+_ASSETS = Path(__file__).parent / "assets"
+
+
+@dataclass(frozen=True)
+class Chapter:
+    dataset: Dataset
+    sections: list[Section]
+    details: list[Detail]
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
-    write_text(path, jinja2.Template(_PAGE, autoescape=True).render(table=summary_table(runs, varying_keys(runs))))
+    study = Study(runs)
+    drawn = study.datasets[:MAX_DATASETS]
+    chapters = [Chapter(dataset, _sections(dataset), details(study, dataset, len(drawn))) for dataset in drawn]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["zip"] = zip
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = templates.get_template("page.html").render(
+        study=study,
+        chapters=chapters,
+        winners=_winners(study.datasets),
+        # After the chapters, whose building may find more damage.
+        states=Counter(state_of(study, run) for run in runs),
+        problems=problems(study),
+        jobs=all_jobs(study),
+        version=tokexp.__version__,
+        plotly=get_plotlyjs(),
+    )
+    with atomic_file(path) as file:
+        file.write(page.encode(errors="replace"))  # a folder's name need not be Unicode
+
+
+def _sections(dataset: Dataset) -> list[Section]:
+    sections = [build(dataset) for build in (answer, rate_distortion, bias_overview, trends, thread_scaling)]
+    return [section for section in sections if section.panels or section.cards or section.notes]
+
+
+def _winners(datasets: list[Dataset]) -> Panel:
+    rows = [
+        [dataset.label, len(dataset.jobs), best.label, shown(best.rate), dataset.rate_name]
+        for dataset in datasets
+        for best in dataset.settings[:1]
+    ]
+    note = "Token counts do not compare across datasets, so each has its own ranking and panels."
+    if len(datasets) > MAX_DATASETS:
+        note += f" Only the first {MAX_DATASETS} have panels here; report on the runs of the others apart."
+    columns = ["dataset", "jobs", "setting with the fewest tokens", "result", ""]
+    return Panel("", note, table=Table(columns, rows, ["text", "number", "setting", "number", "text"]), width="full")

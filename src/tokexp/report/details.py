@@ -1,0 +1,69 @@
+"""A closer look at single runs. The page holds only so many, whatever the size of the sweep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from tokexp.errors import InputError
+from tokexp.report.answer import costs, pareto_front
+from tokexp.report.bias import bias_panels
+from tokexp.report.listing import repeat_command
+from tokexp.report.merges import merge_panels
+from tokexp.report.panels import Panel
+from tokexp.report.results import Dataset, Job, Study, grouped, identity
+from tokexp.report.samples import sample_panels
+from tokexp.report.wording import describe
+from tokexp.store import layout
+
+MAX_DETAILS = 24
+MAX_RULE_ROWS = 12_288  # on the whole page: the default window of each run fits
+# What a file of the right format but the wrong content raises.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, pl.exceptions.PolarsError)
+
+
+@dataclass(frozen=True)
+class Detail:
+    label: str
+    command: str
+    panels: list[Panel]
+
+
+def details(study: Study, dataset: Dataset, dataset_count: int) -> list[Detail]:
+    jobs = _most_telling(dataset)[: max(MAX_DETAILS // dataset_count, 1)]
+    max_rows = MAX_RULE_ROWS // (len(jobs) * dataset_count)
+    keys = [key for key in study.keys if len({identity(job.values, [key]) for job in dataset.jobs}) > 1]
+    return [
+        Detail(f"job {job.name}  {describe(job.values, keys)}", repeat_command(job.run), _panels(study, job, max_rows))
+        for job in jobs
+    ]
+
+
+def _most_telling(dataset: Dataset) -> list[Job]:
+    """The winner; jobs with the user's own scores; the best for each key's values; the fronts; other settings."""
+    ranked = dataset.settings
+    settings = [group[0] for key in dataset.keys for group in grouped(ranked, lambda s: identity(s.values, [key]))]  # noqa: B023
+    settings += [setting for cost in costs(dataset) for setting in pareto_front(ranked, cost)] + ranked
+    scored = [job for job in dataset.jobs if any(job.run.folder.glob("bias/scores-*"))]
+    firsts = [setting.jobs[0] for setting in settings]
+    return list(dict.fromkeys([*(setting.jobs[0] for setting in ranked[:1]), *scored, *firsts, *dataset.jobs[:1]]))
+
+
+def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
+    builders: dict[str, Callable[[Job], list[Panel]]] = {
+        "bias": bias_panels,
+        "sample.json": sample_panels,
+        "extraction.parquet": partial(merge_panels, max_rows=max_rows),
+    }
+    panels = []
+    for source, build in builders.items():
+        try:
+            panels += build(job)
+        except _DAMAGE as error:
+            cause = str(
+                error if isinstance(error, InputError) else layout.damaged(job.run.folder / source, repr(error))
+            )
+            study.damage.setdefault(job.run, cause)
+            panels.append(Panel("Part of this run cannot be shown", cause, width="full"))
+    return panels

@@ -1,0 +1,92 @@
+"""Figures as the plain dictionaries of plotly.js. Building them through plotly's classes would slow every sweep."""
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tokexp.report.results import Spread
+
+Trace = dict[str, Any]
+Figure = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then darker ones.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#8c510a", "#6b8e23", "#a01545")
+BLUE, ORANGE = COLOURS[:2]
+INK, GREY, FAINT = "#1c2430", "#8a94a3", "#e8ebf0"
+DASHES = ("solid", "dot", "dash", "dashdot")
+HEAT = [[0, "#eef5fb"], [1, "#4a9fd4"]]
+
+
+def literal(text: object) -> str:
+    """plotly reads HTML tags in names, titles, ticks and hovers, and `%{...}` in some."""
+    return html.escape(str(text), quote=False).replace("%{", "&#37;{")
+
+
+def hover(*lines: object) -> str:
+    return "<br>".join(literal(line) for line in lines if line)
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def axis(title: str, **options: Any) -> dict[str, Any]:
+    return {
+        "title": {"text": literal(title), "standoff": 8},
+        **{"gridcolor": FAINT, "linecolor": GREY, "zeroline": False, "automargin": True, "exponentformat": "none"},
+        **options,
+    }
+
+
+def value_axis(title: str, values: Iterable[float]) -> dict[str, Any]:
+    """Logarithmic where the values span a wide range, and ticked at the values where they are few and apart."""
+    distinct = sorted(set(values))
+    is_log = bool(distinct) and distinct[0] > 0 and distinct[-1] / distinct[0] >= 8
+    places = [math.log(value) if is_log else value for value in distinct]
+    if 1 < len(distinct) <= 10 and min(b - a for a, b in pairwise(places)) > (places[-1] - places[0]) / 12:
+        ticks = {"tickvals": distinct, "ticktext": [f"{v:,.0f}" if v >= 100 else f"{v:.3g}" for v in distinct]}
+    else:
+        ticks = (
+            {"dtick": "D2" if distinct[-1] / distinct[0] < 1000 else 1, "minorloglabels": "complete"} if is_log else {}
+        )
+    return axis(title, type="log" if is_log else "linear", **ticks)
+
+
+def named_axis(title: str, names: Sequence[str], **options: Any) -> dict[str, Any]:
+    """Categories at 0, 1, 2 and so on. By position, since plotly would merge equal names and parse numbers."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": [literal(name) for name in names]}
+    return axis(title, **ticks | {"showgrid": False, "range": [-0.5, len(names) - 0.5]} | options)
+
+
+def points(name: str, x: Sequence[Any], y: Sequence[Any], hovers: Sequence[str] | None = None, **options: Any) -> Trace:
+    trace: Trace = {"type": "scatter", "mode": "markers", "name": literal(name), "x": list(x), "y": list(y)}
+    return trace | ({} if hovers is None else {"hovertext": list(hovers), "hoverinfo": "text"}) | options
+
+
+def guide(name: str, x: Sequence[float], y: Sequence[float], **options: Any) -> Trace:
+    line = {"color": GREY, "dash": "dash", "width": 1.2}
+    return points(name, x, y, mode="lines", line=line, hoverinfo="skip") | options
+
+
+def error_bars(spreads: Sequence[Spread], shade: str) -> dict[str, Any]:
+    lengths = [spread.deviation for spread in spreads]
+    return {"type": "data", "array": lengths, "visible": any(lengths), "color": shade, "thickness": 1.2, "width": 3}
+
+
+def plot(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], height: int = 340, **layout: Any) -> Figure:
+    return {
+        "data": list(traces),
+        "layout": {
+            "height": height,
+            "xaxis": x,
+            "yaxis": y,
+            "margin": {"l": 56, "r": 16, "t": 12, "b": 46},
+            "font": {"family": "system-ui, 'Liberation Sans', sans-serif", "size": 12, "color": INK},
+            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "font": {"color": INK}, "align": "left"},
+            **layout,
+        },
+    }

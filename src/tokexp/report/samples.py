@@ -1,0 +1,140 @@
+"""What one run's tokens look like: shapes, a reconstructed trajectory, errors by dimension, coloured text."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.report import figures
+from tokexp.report.panels import Panel, Table
+from tokexp.report.results import Job
+from tokexp.report.wording import figure, shortened, visible
+
+MAX_SHAPES = 12
+MAX_SHAPE_STEPS = 64
+MAX_DIMENSIONS = 32
+MAX_STEPS = 300
+MAX_TOKENS = 1000
+_NAME_LENGTH = 28
+
+
+def sample_panels(job: Job) -> list[Panel]:
+    sample = job.run.sample
+    split = "held-out" if job.split == "test" else "training"
+    names = [shortened(str(name), _NAME_LENGTH) for name in sample.get("dimensions", [])]
+    panels = []
+    if sample.get("text"):
+        # A line end shows as its picture, and still ends the line.
+        tokens = [(int(t["id"]), visible(t["text"]).replace("↵", "↵\n")) for t in sample["text"][:MAX_TOKENS]]
+        note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
+        panels.append(Panel(f"A {split} sample, by token", note, tokens=tokens, width="full"))
+    if sample.get("shapes"):
+        panels.append(_shapes(sample["shapes"][:MAX_SHAPES], names, split))
+    if sample.get("trajectory"):
+        panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
+    return panels
+
+
+def _shapes(shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel:
+    note = f"The merged tokens that occur most in the {split} data. A square is one cell; its colour is its bin."
+    dimensions = list(range(len(names)))
+    if len(names) > 2 * MAX_DIMENSIONS:
+        dimensions = sorted({cell[1] for shape in shapes for cell in shape["cells"]})[: 2 * MAX_DIMENSIONS]
+        note += f" {len(dimensions)} of the {len(names)} dimensions are drawn."
+    span = max(step + 1 for shape in shapes for step, _, _ in shape["cells"])
+    if span > MAX_SHAPE_STEPS:
+        span, note = MAX_SHAPE_STEPS, f"{note} Only the first {MAX_SHAPE_STEPS} steps are drawn."
+    traces, layout, titles = [], {}, []
+    for index, shape in enumerate(shapes):
+        bins = {(step, dimension): int(value) for step, dimension, value in shape["cells"]}
+        grid = [[bins.get((step, dimension)) for step in range(span)] for dimension in dimensions]
+        x, left = _axis_name("x", index), index / len(shapes)
+        where = {"type": "heatmap", "xaxis": x, "xgap": int(span <= 16), "ygap": 1}
+        ground = {"z": [[0] * span] * len(dimensions), "colorscale": [[0, "#f1f3f6"], [1, "#f1f3f6"]]}
+        traces.append(where | ground | {"showscale": False, "hoverinfo": "skip"})
+        hover = "step %{x}, %{y}: bin %{z}<extra></extra>"
+        traces.append(where | {"z": grid, "coloraxis": "coloraxis", "hoverongaps": False, "hovertemplate": hover})
+        layout[x.replace("x", "xaxis")] = figures.axis(
+            "step" if index == 0 else "",
+            **{"domain": [left, left + 0.88 / len(shapes)], "tickvals": sorted({0, span - 1}), "showgrid": False},
+        )
+        title = f"<b>{int(shape['token'])}</b><br>{int(shape['count']):,}×"
+        titles.append(_title(title, x, "y"))
+    y_axis = figures.named_axis("", [names[d] for d in dimensions], range=[len(dimensions) - 0.5, -0.5], showline=False)
+    colours = {"colorscale": "Viridis", "colorbar": {"thickness": 10, "outlinewidth": 0, "title": {"text": "bin"}}}
+    height = 100 + max(15 * len(dimensions), 70)
+    chart = figures.plot(traces, {}, y_axis, height, coloraxis=colours, annotations=titles, **layout)
+    chart["layout"]["margin"]["t"] = 40
+    return Panel("The most used tokens, as step × dimension shapes", note, chart, width="full")
+
+
+def _trajectory(trajectory: dict[str, Any], names: list[str], split: str) -> Panel:
+    given, decoded = (np.array(trajectory[side][:MAX_STEPS], float) for side in ("input", "decoded"))
+    present = np.flatnonzero(np.isfinite(given).any(axis=0)).tolist()
+    note = f"The first {len(given)} steps of a {split} episode, in the data's own units. Drag to zoom."
+    if len(present) > MAX_DIMENSIONS:
+        note += f" {MAX_DIMENSIONS} of its {len(present)} dimensions are drawn."
+    drawn = present[:MAX_DIMENSIONS]
+    columns = min(len(drawn), 3 if len(drawn) in (5, 6, 9) else 4)
+    rows = math.ceil(len(drawn) / columns)
+    traces, layout, titles = [], {}, []
+    for index, dimension in enumerate(drawn):
+        x, y = _axis_name("x", index), _axis_name("y", index)
+        sides = (("input", given, "#b4bcc8", 3.5), ("decoded", decoded, figures.ORANGE, 1.1))
+        traces += [
+            {
+                **{"type": "scatter", "mode": "lines", "name": name, "legendgroup": name, "showlegend": index == 0},
+                **{"xaxis": x, "yaxis": y, "line": {"color": shade, "width": width}},
+                "y": _rounded(values[:, dimension]),
+            }
+            for name, values, shade, width in sides
+        ]
+        is_lowest = index + columns >= len(drawn)
+        linked = {"matches": "x"} if index else {}
+        layout[x.replace("x", "xaxis")] = figures.axis("step" if is_lowest else "", showticklabels=is_lowest, **linked)
+        layout[y.replace("y", "yaxis")] = figures.axis("", nticks=4, tickfont={"size": 10}, exponentformat="e")
+        titles.append(_title(figures.literal(names[dimension]), x, y))
+    grid = {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.2, "ygap": 0.3}
+    height = 100 + max(125 * rows, 200)
+    chart = figures.plot(traces, {}, {}, height, grid=grid, annotations=titles, hovermode="x unified", **layout)
+    chart["layout"]["legend"]["y"] = 1 + 22 / (height - 100)
+    return Panel("A trajectory and its reconstruction", note, chart, width="full")
+
+
+def _errors(job: Job, names: list[str]) -> list[Panel]:
+    def by_dimension(metric: str) -> list[float | None]:
+        return [job.number(f"{job.split}/{metric}_dim_{dimension}") for dimension in range(len(names))]
+
+    columns = {"RMSE": "rmse_units", "largest": "max_error_units"}
+    columns |= {"RMSE, normalised": "rmse", "largest, normalised": "max_error"}
+    errors = {title: by_dimension(metric) for title, metric in columns.items()}
+    traces = [
+        {"type": "bar", "name": title, "y": errors[title], "marker": {"color": shade}, "hoverinfo": "x+y+name"}
+        for title, shade in (("largest", "#a9cfe8"), ("RMSE", figures.BLUE))
+    ]
+    x_axis = figures.named_axis("", names) if len(names) <= MAX_DIMENSIONS else figures.axis("dimension")
+    chart = figures.plot(traces, x_axis, figures.axis("error, in the data's units"), 380, barmode="overlay")
+    rows = [[name, *map(figure, values)] for name, *values in zip(names, *errors.values(), strict=True)]
+    table = Table(["dimension", *columns], rows, ["text", *["number"] * len(columns)])
+    return [
+        Panel("Error by dimension", "In the robot's own units, which may differ between dimensions.", chart),
+        Panel("Error by dimension, in figures", "The first two columns are in the robot's own units.", table=table),
+    ]
+
+
+def _axis_name(letter: str, index: int) -> str:
+    return f"{letter}{index + 1}" if index else letter
+
+
+def _title(markup: str, x: str, y: str) -> dict[str, Any]:
+    place = {"xref": f"{x} domain", "yref": f"{y} domain", "x": 0.5, "y": 1, "yanchor": "bottom"}
+    return {"text": markup, "showarrow": False, "font": {"size": 11}, **place}
+
+
+def _rounded(values: NDArray[np.float64]) -> list[float | None]:
+    """To a ten-thousandth of their range, which keeps the page small."""
+    known = values[np.isfinite(values)]
+    extent = float(np.ptp(known)) if len(known) else 0
+    decimals = 4 - math.floor(math.log10(extent)) if extent else 12
+    return [round(value, decimals) if math.isfinite(value) else None for value in values.tolist()]

@@ -1,0 +1,150 @@
+"""How the results follow the keys that were swept."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tokexp.report import figures
+from tokexp.report.answer import shown
+from tokexp.report.panels import Panel, Section
+from tokexp.report.results import Dataset, Setting, Spread, grouped, identity
+from tokexp.report.wording import describe, figure, value_of
+
+MAX_LINES = len(figures.COLOURS)
+MAX_LABELLED_CELLS = 120
+_FIRST_KEYS = ("vocab_size", "lookahead", "tokenizer")
+
+
+def trends(dataset: Dataset) -> Section:
+    keys = sorted(dataset.keys, key=lambda key: (*_FIRST_KEYS, key).index(key))
+    if not dataset.settings:
+        return Section("What each key changes", [])
+    name = "bytes_per_token" if dataset.is_text else "compression"
+    metric, title = f"{dataset.split}/{name}", "bytes per token" if dataset.is_text else "compression"
+    panels = [_trend(dataset, metric, title, key, keys) for key in keys[:1]]
+    if len(keys) > 1:
+        panels.append(_heat_map(dataset, keys))
+    panels += [_trend(dataset, metric, title, key, keys) for key in keys[1:]]
+    if keys and dataset.is_text:
+        panels.append(_trend(dataset, f"{dataset.split}/fertility", "fertility (tokens per word)", keys[0], keys))
+    if dataset.split == "test":
+        panels.append(_train_against_test(dataset, name, title, keys))
+    return Section("What each key changes" if keys else "Generalisation", list(filter(None, panels)))
+
+
+def levels(settings: Sequence[Setting], key: str) -> list[Any]:
+    """A key's values: numbers in order, anything else in the order of the jobs."""
+    in_order = sorted(settings, key=lambda setting: (len(setting.jobs[0].name), setting.jobs[0].name))
+    values = [group[0].values[key] for group in grouped(in_order, lambda setting: identity(setting.values, [key]))]
+    return sorted(filter(_is_number, values)) + [value for value in values if not _is_number(value)]
+
+
+def lines_of(settings: Sequence[Setting], keys: Sequence[str]) -> list[list[Setting]]:
+    """The settings grouped by `keys`, in the order of their values."""
+    order = {key: levels(settings, key) for key in keys}
+    groups = grouped(settings, lambda setting: identity(setting.values, keys))
+    return sorted(groups, key=lambda group: [order[key].index(group[0].values[key]) for key in keys])
+
+
+def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str]) -> Panel | None:
+    measured = {setting: spread for setting in dataset.settings if (spread := setting.spread(metric))}
+    if not measured:
+        return None
+    settings = list(measured)
+    line_keys = others = [other for other in keys if other != key]
+    while len(line_keys) > 1 and len(lines_of(settings, line_keys)) > MAX_LINES:
+        line_keys = line_keys[:-1]
+    lines, note = lines_of(settings, line_keys), _best_over(others[len(line_keys) :], "point")
+    if len(lines) > MAX_LINES:
+        note += f" {MAX_LINES} of the {len(lines)} lines are drawn, evenly spaced."
+        lines = [lines[round(index * (len(lines) - 1) / (MAX_LINES - 1))] for index in range(MAX_LINES)]
+
+    values = levels(settings, key)
+    is_numeric = all(map(_is_number, values))
+    traces = []
+    for index, line in enumerate(lines):
+        best = [group[0] for group in lines_of(line, [key])]  # settings come fewest tokens first
+        places = [setting.values[key] if is_numeric else values.index(setting.values[key]) for setting in best]
+        spreads, shade = [measured[setting] for setting in best], figures.colour(index)
+        trace = figures.points(
+            describe(line[0].values, line_keys),
+            places,
+            [spread.mean for spread in spreads],
+            [figures.hover(setting.label, f"{title}: {shown(measured[setting])}") for setting in best],
+            error_y=figures.error_bars(spreads, shade if is_numeric else figures.INK),
+            marker={"color": shade},
+        )
+        traces.append(trace | {"mode": "lines+markers"} if is_numeric else _as_bars(trace))
+    x_axis = (
+        figures.value_axis(key, values)
+        if is_numeric
+        else figures.named_axis(key, [value_of(key, value) for value in values])
+    )
+    heading = f"{title.capitalize()} against {key}" + (f", by {' and '.join(line_keys)}" if line_keys else "")
+    y_title = f"{dataset.split_name} {title}" + (" (atoms per token)" if title == "compression" else "")
+    return Panel(heading, note, figures.plot(traces, x_axis, figures.axis(y_title), showlegend=bool(line_keys)))
+
+
+def _as_bars(trace: figures.Trace) -> figures.Trace:
+    return {key: value for key, value in trace.items() if key != "mode"} | {"type": "bar"}
+
+
+def _heat_map(dataset: Dataset, keys: list[str]) -> Panel:
+    x_key, y_key, *rest = keys
+    columns, rows = levels(dataset.settings, x_key), levels(dataset.settings, y_key)
+    cells: list[list[Setting | None]] = [[None] * len(columns) for _ in rows]
+    for setting in reversed(dataset.settings):
+        cells[rows.index(setting.values[y_key])][columns.index(setting.values[x_key])] = setting
+    trace = {
+        "type": "heatmap",
+        "z": [[cell and cell.rate.mean for cell in row] for row in cells],
+        "hovertext": [[cell and figures.hover(cell.label, shown(cell.rate)) for cell in row] for row in cells],
+        **{"hoverinfo": "text", "hoverongaps": False, "xgap": 2, "ygap": 2},
+        **{"colorscale": figures.HEAT, "reversescale": True, "colorbar": {"thickness": 10, "outlinewidth": 0}},
+    }
+    if len(rows) * len(columns) <= MAX_LABELLED_CELLS:
+        labels = [[figure(cell.rate.mean) if cell else "" for cell in row] for row in cells]
+        trace |= {"text": labels, "texttemplate": "%{text}", "textfont": {"color": figures.INK}}
+    x_axis, y_axis = (
+        figures.named_axis(key, [value_of(key, value) for value in values])
+        for key, values in ((x_key, columns), (y_key, rows))
+    )
+    note = f"{dataset.rate_name.capitalize()}; darker is fewer. {_best_over(rest, 'cell')}"
+    return Panel(f"Heat map of {y_key} × {x_key}", note, figures.plot([trace], x_axis, y_axis))
+
+
+def _train_against_test(dataset: Dataset, name: str, title: str, keys: list[str]) -> Panel | None:
+    pairs: dict[Setting, tuple[Spread, Spread]] = {}
+    for setting in dataset.settings:
+        if (train := setting.spread(f"train/{name}")) and (test := setting.spread(f"test/{name}")):
+            pairs[setting] = train, test
+    if not pairs:
+        return None
+    colour_keys = [key for key in keys if len(levels(list(pairs), key)) <= MAX_LINES][:1]
+    means = [spread.mean for pair in pairs.values() for spread in pair]
+    ends = [min(means) * 0.97, max(means) * 1.03]
+    traces = [figures.guide("equal", ends, ends)]
+    for index, line in enumerate(lines_of(list(pairs), colour_keys)):
+        trains, tests = zip(*(pairs[setting] for setting in line), strict=True)
+        hovers = [figures.hover(s.label, f"train {shown(pairs[s][0])}, held-out {shown(pairs[s][1])}") for s in line]
+        shade = figures.colour(index)
+        traces.append(
+            figures.points(
+                describe(line[0].values, colour_keys) or "settings",
+                [train.mean for train in trains],
+                [test.mean for test in tests],
+                hovers,
+                marker={"color": shade, "size": 8},
+                error_x=figures.error_bars(trains, shade),
+                error_y=figures.error_bars(tests, shade),
+            )
+        )
+    chart = figures.plot(traces, figures.axis(f"training {title}"), figures.axis(f"held-out {title}"))
+    return Panel("Train against held-out", "Below the line, merges fit the training data better than new data.", chart)
+
+
+def _best_over(keys: Sequence[str], mark: str) -> str:
+    return f"Each {mark} is the setting with the fewest tokens over {', '.join(keys)}." if keys else ""
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,0 +1,56 @@
+"""Settings and numbers as the page writes them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from tokexp.settings.paths import PATH_KEYS
+
+MAX_VALUE_LENGTH = 48
+# Line ends and other invisible characters, as their Unicode pictures.
+_PICTURES = {code: 0x2400 + code for code in range(32)} | {0x0A: "↵", 0x09: "⇥", 0x7F: "␡"}
+
+
+def describe(values: Mapping[str, Any], keys: Iterable[str]) -> str:
+    return " ".join(f"{key}={value_of(key, values[key])}" for key in keys)
+
+
+def value_of(key: str, value: Any) -> str:
+    if isinstance(value, list):
+        text = f"[{','.join(value_of(key, item) for item in value)}]"
+    elif isinstance(value, str):
+        text = _path_name(value) if key in PATH_KEYS else value
+    else:
+        text = "null" if value is None else str(value).lower()
+    return shortened(text, MAX_VALUE_LENGTH)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 + 1 :]}"
+
+
+def figure(value: float | None, deviation: float | None = None) -> str:
+    """Four significant digits, or all of a large number's whole ones."""
+    if value is None:
+        return "–"
+    size = max(abs(value), deviation or 0)
+    if not 1e-4 <= size < 1e15:
+        return f"{value:.3g}" + (f" ± {deviation:.2g}" if deviation else "")
+    is_whole = isinstance(value, int) or (value.is_integer() and size >= 100)
+    decimals = 0 if is_whole else max(0, 3 - math.floor(math.log10(size)))
+    return f"{value:,.{decimals}f}" + (f" ± {deviation:,.{decimals}f}" if deviation else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def visible(text: str) -> str:
+    return text.translate(_PICTURES)
+
+
+def _path_name(text: str) -> str:
+    """The last part of a path, with its folder where it is only a pattern."""
+    path = PurePath(text)
+    return "/".join(path.parts[-2:]) if "*" in path.name else path.name or text
