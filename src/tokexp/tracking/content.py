@@ -1,0 +1,89 @@
+"""What a wandb run shows of a run folder."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from tokexp.analysis.evaluation import Metrics
+from tokexp.analysis.extraction import nearest_rules
+from tokexp.settings.flat import flatten
+from tokexp.store import layout
+from tokexp.store.bias import read_estimates
+from tokexp.store.run import Run
+from tokexp.tracking.session import sdk
+
+CURVE_POINTS = 200
+TABLE_ROWS = 10_000  # wandb cuts a table here; the artifact holds the whole ones
+CURVE_AXIS = "curve/vocab_size"
+
+_ARTIFACT_FILES = (layout.CONFIG, layout.PROVENANCE, layout.METRICS, layout.TOKENIZER, layout.MERGES)
+_ARTIFACT_EXTRAS = ("extraction.parquet", "curve.parquet", "usage.parquet", "sample.json", "bias/[!.]*/*")
+
+
+def display_name(run: Run) -> str:
+    if run.number is None:
+        return run.sweep_name
+    values = flatten(run.settings)
+    swept = " ".join(f"{key}={values.get(key)}" for key in run.swept_keys)
+    return f"{run.number} {swept}".strip()[:128]
+
+
+@dataclass(frozen=True)
+class Results:
+    """Read whole before a wandb run starts, so that a damaged folder leaves no empty run on the server."""
+
+    run: Run
+    curve: list[dict[str, Any]]
+    metrics: Metrics
+    tables: dict[str, pl.DataFrame]
+
+    @classmethod
+    def read(cls, run: Run) -> Self:
+        if run.status != "finished":
+            return cls(run, [], {}, {})
+        for name in (layout.TOKENIZER, layout.MERGES):
+            if run.was_edited(name):
+                raise layout.damaged(run.folder / name, "it does not match its checksum")
+        metrics, cutoff = dict(run.metrics), run.settings.cutoff
+        tables = {"extraction": nearest_rules(run.extraction, cutoff, TABLE_ROWS)}
+        for name, estimate in read_estimates(run.folder).items():
+            metrics |= {f"bias/{name}/{key}": estimate.fits[key][0] for key in ("estimate", "stderr", "reason")}
+            tables[f"bias/{name}/fits"] = estimate.fits
+            tables[f"bias/{name}/rules"] = nearest_rules(estimate.rules, cutoff, TABLE_ROWS)
+        curve = _thinned(run.curve).rename(lambda name: f"curve/{name}").to_dicts()
+        return cls(run, curve, {key: value for key, value in metrics.items() if value is not None}, tables)
+
+    def log(self, tracked: Any) -> None:
+        """The server may hold an earlier attempt. wandb then skips the steps that it has, and updates the summary."""
+        tracked.summary.update({"job": self.run.number, "status": self.run.status, "error": self.run.cause})
+        if self.run.status != "finished":
+            return
+        tracked.define_metric(CURVE_AXIS, hidden=True)
+        tracked.define_metric("curve/*", step_metric=CURVE_AXIS, step_sync=False)
+        for step, point in enumerate(self.curve):
+            tracked.log(point, step=step, commit=True)
+        tracked.log(self.metrics | {name: _table(table) for name, table in self.tables.items()})
+        tracked.log_artifact(_artifact(self.run, tracked.id))
+
+
+def _thinned(curve: pl.DataFrame) -> pl.DataFrame:
+    return curve[np.linspace(0, len(curve) - 1, min(len(curve), CURVE_POINTS)).round().astype(np.int64)]
+
+
+def _table(table: pl.DataFrame) -> Any:
+    return sdk().Table(columns=table.columns, data=table.rows())
+
+
+def _artifact(run: Run, run_id: str) -> Any:
+    """Once downloaded it is a run folder, which `tokexp.load`, `export` and `report` open."""
+    artifact = sdk().Artifact(
+        f"tokenizer-{run_id}",
+        type="tokenizer",
+        metadata={"tokenizer": run.settings.tokenizer.name, "vocab_size": run.metrics.get("train/vocab_size")},
+    )
+    extras = [path for pattern in _ARTIFACT_EXTRAS for path in sorted(run.folder.glob(pattern))]
+    for path in [run.folder / name for name in _ARTIFACT_FILES] + extras:
+        artifact.add_file(str(path), name=path.relative_to(run.folder).as_posix(), skip_cache=True)
+    return artifact

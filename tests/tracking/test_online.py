@@ -1,0 +1,162 @@
+import json
+import os
+import pty
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+import tokexp
+from support.command import COMMAND
+from tokexp.cli.main import run as command
+from tokexp.store import attempt
+from tokexp.store.plan import Job
+from tokexp.store.run import Run
+from tokexp.tracking import log_run, needs_logging
+from tokexp.tracking.receipt import run_id
+
+ONLINE = {"wandb.mode": "online"}
+
+
+def kinds(run):
+    """ "run" for each wandb run that was uploaded, and "offline" for each that was not."""
+    return [path.name.partition("-")[0] for path in (run.folder / "wandb").glob("*run-*")]
+
+
+def download(server, run, folder):
+    name = f"tokenizer-{run_id(run)}"
+    assert server.artifacts[name]["committed"]
+    for path, data in server.artifact_files(name).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(data)
+    return folder
+
+
+def test_an_online_run_arrives_whole_despite_passing_errors(server, make_run, tmp_path):
+    server.faults = {"file_stream": [500], "CommitArtifact": [429], "upload": [503]}
+    run = make_run(**ONLINE, **{"wandb.entity": "team", "wandb.project": "robots", "wandb.tags": ["a b"]})
+    log_run(run)
+    assert kinds(run) == ["run"]
+    (logged,) = server.runs.values()
+    assert [logged[key] for key in ("entity", "project", "groupName", "tags")] == ["team", "robots", "test", ["a b"]]
+    assert logged["displayName"] == "0 vocab_size=300"
+    assert json.loads(logged["config"])["tokenizer"]["value"]["name"] == "byte"
+    assert logged["summary"]["test/tokens"] == run.metrics["test/tokens"]
+    assert logged["exit_code"] == 0
+    downloaded = tokexp.load(download(server, run, tmp_path / "download"))
+    assert downloaded.encode("the robot") == run.tokenizer().encode("the robot")
+
+
+def test_a_job_that_failed_and_then_finished_is_one_run(server, make_run, tmp_path):
+    run = make_run(**ONLINE)
+    job = Job(folder=str(tmp_path / "first"), settings=run.settings, sweep="test", number=0)
+    attempt.record_failure(job, attempt.Failure(cause="killed"))
+    log_run(Run(tmp_path / "first", job))
+    (logged,) = server.runs.values()
+    assert (logged["exit_code"], logged["summary"]["error"]) == (1, "killed")
+
+    for _ in range(2):
+        (run.folder / "wandb/tokexp.json").unlink(missing_ok=True)
+        log_run(run)
+    assert len(server.runs) == 1
+    assert (logged["exit_code"], logged["summary"]["status"], logged["summary"].get("error")) == (0, "finished", None)
+    sizes = [row["curve/vocab_size"] for row in logged["history"] if "curve/vocab_size" in row]
+    assert sizes == run.curve["vocab_size"].to_list()
+    assert kinds(run) == ["run"]
+
+
+@pytest.mark.parametrize(
+    ("call", "fault"),
+    [("*", 401), ("*", "hang"), ("*", 500), ("file_stream", 400), ("upload", 403), ("CreateRunFiles", 400)],
+)
+def test_a_failing_server_costs_one_wait_and_no_result(server, make_run, caplog, call, fault):
+    server.faults = {call: fault}
+    settings = ONLINE | {"wandb.timeout": 1 if call == "*" else 10}
+    first, second = make_run(0, **settings), make_run(1, **settings)
+    log_run(first)
+    assert server.calls
+    log_run(second)
+    assert not any(run_id(second) in request for request in server.requests)
+    assert kinds(first) == kinds(second) == ["offline"]
+    assert not needs_logging(first)
+    (warning,) = [record.message for record in caplog.records if record.name.startswith("tokexp")]
+    assert f"tokexp sync '{first.folder.parent}'" in warning
+
+
+@pytest.mark.parametrize("lacking", ["key", "network"])
+def test_a_job_on_a_terminal_neither_prompts_nor_fails(server, tmp_path, lacking):
+    variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    variables |= {"HOME": str(tmp_path), "NETRC": str(tmp_path / "netrc"), "TERM": "xterm"}
+    settings = ["data=demo_text", "vocab_size=300", "wandb.mode=online", "wandb.timeout=1", "hydra.run.dir=run"]
+    screen, terminal = pty.openpty()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        if lacking == "key":
+            del variables["WANDB_API_KEY"]
+        else:
+            variables["WANDB_BASE_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        pipes = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+        subprocess.run([*COMMAND, *settings], cwd=tmp_path, env=variables, timeout=120, check=True, **pipes)
+    shown = os.read(screen, 2**16).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert "tokexp sync" in shown
+    assert "Traceback" not in shown
+    assert ("wandb login" in shown) == (lacking == "key")
+    assert kinds(Run(tmp_path / "run")) == ["offline"]
+
+
+def test_a_moved_sweep_syncs_once_and_names_what_failed(server, make_run, tmp_path, capsys):
+    runs = [make_run(0), make_run(1), make_run(2, **{"wandb.mode": "disabled"})]
+    for run in runs:
+        log_run(run)
+    moved = shutil.move(runs[0].folder.parent, tmp_path / "elsewhere")
+    (moved / "0/curve.parquet").write_text("{")
+
+    assert command(["sync", str(moved)]) == 1
+    printed = capsys.readouterr()
+    assert "1 failed, 1 uploaded, 1 disabled" in printed.out
+    assert f"{moved / '0'} was not uploaded" in printed.err
+    assert list(server.runs) == [run_id(runs[1])]
+    assert tokexp.load(download(server, runs[1], tmp_path / "download")).vocab_size == 300
+    assert [kinds(Run(moved / name)) for name in "01"] == [["offline"], ["run"]]
+
+    server.reset()
+    assert command(["sync", str(moved / "1")]) == 0
+    assert "1 already uploaded" in capsys.readouterr().out
+    assert server.calls == []
+
+
+def test_a_refused_sync_keeps_the_offline_run(server, make_run, capsys):
+    run = make_run()
+    log_run(run)
+    server.faults = {"*": 401}
+    assert command(["sync", str(run.folder)]) == 2
+    assert f"Cannot use wandb at {server.url}" in capsys.readouterr().err
+    assert kinds(run) == ["offline"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:wandb_workspaces")
+def test_the_wandb_report_is_filtered_to_the_sweep(server, make_run, capsys):
+    pytest.importorskip("wandb_workspaces")
+    runs = [make_run(0, **{"wandb.mode": "disabled"}), make_run(1, vocab_size=400)]
+    sweep = runs[0].folder.parent
+    arguments = ["report", str(sweep), "--wandb", "--project", "paper", "--include-disabled"]
+    assert command(arguments) == 0
+    assert "/lab/paper/reports/" in capsys.readouterr().out
+    assert [logged["project"] for logged in server.runs.values()] == ["paper", "paper"]
+    (view,) = server.views
+    assert "with vocab_size=400" in view["spec"]
+    (grid,) = [block["metadata"] for block in json.loads(view["spec"])["blocks"] if block["type"] == "panel-grid"]
+    (condition,) = grid["runSets"][0]["filters"]["filters"]
+    assert (condition["key"], condition["value"]) == ({"section": "run", "name": "group"}, ["test"])
+    axes = [
+        panel["config"].get(name) for panel in grid["panelBankSectionConfig"]["panels"] for name in ("xAxis", "yAxis")
+    ]
+    assert {axis.removeprefix("summary:") for axis in axes if axis} < server.runs[run_id(runs[1])]["summary"].keys()
+
+    server.faults = {"upsertView": 400}
+    assert command(arguments) == 2
+    assert "did not save the Report" in capsys.readouterr().err
+    assert (sweep / "report.html").exists()
