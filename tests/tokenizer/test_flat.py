@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import polars as pl
@@ -171,3 +172,7 @@ def test_tokens_that_double_without_end_cannot_exhaust_memory():
         tokenizer.decode([32] * 250)
     with pytest.raises(InputError, match="damaged"):
         tokenizer.decode([32] * 1000)
+
+
+def test_a_tokenizer_can_be_sent_to_a_worker_process():
+    assert pickle.loads(pickle.dumps(build([2, 2], [(3, 0)]))).encode([[0, 1], [0, 0]]) == [0, 4, 2]

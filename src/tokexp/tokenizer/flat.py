@@ -1,6 +1,7 @@
 """Adjacent merges over an episode's active cells in row-major order."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -42,6 +43,10 @@ class FlatTokenizer(CellTokenizer):
         codec = self._codec if merges is self.merges else _codec(self.bins, merges)
         rows, ends = codec.spell(IdSequences.from_lists([tokens]).ids, _reserve)
         return pieces(rows.reshape(-1, 3), ends)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The native part is made again, so a tokenizer can be sent to worker processes."""
+        return FlatTokenizer, (self.bins, self.merges), {"threads": self.threads}
 
 
 def _reserve(size: int) -> None:

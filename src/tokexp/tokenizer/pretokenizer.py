@@ -18,7 +18,7 @@ from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.tokenizer.patterns import Marker
 
 # Other spellings of the same splits: GPT-2's own, and tiktoken's.
-_GPT2_PATTERNS = (
+GPT2_PATTERNS = (
     GPT2_PATTERN,
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
     r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s",
@@ -42,7 +42,7 @@ class Pretokenizer:
     def from_pattern(cls, pattern: str | None) -> Self:
         if pattern is None:
             return cls(native.Split.NONE)
-        if pattern in _GPT2_PATTERNS:
+        if pattern in GPT2_PATTERNS:
             return cls(native.Split.GPT2)
         return cls(native.Split.MARKED, Marker(pattern))
 

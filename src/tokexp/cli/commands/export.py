@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    export_tokenizer(Run.finished(arguments.run).tokenizer(), arguments.file, None)
+    export_tokenizer(Run.finished(arguments.run).tokenizer(), arguments.file)
     print(arguments.file)
     return 0

@@ -1,0 +1,31 @@
+"""The stage that takes its merges from a pretrained tokenizer's file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp.merges import SCHEMA
+from tokexp.stages.base import NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
+
+
+@dataclass(frozen=True)
+class ImportedRules:
+    rows: NDArray[np.int64]  # (left, right, token) by rank
+    size: int  # one more than the file's highest id
+
+
+def _run(given: StageInput[ImportedRules]) -> StageResult:
+    rules, settings = given.atomized.material, given.settings
+    table = pl.DataFrame(rules.rows, ["left", "right", "token"], orient="row")
+    table = (
+        table.with_columns(offset=None, count=None, gain=None, stage=pl.lit("imported")).select(*SCHEMA).cast(SCHEMA)
+    )
+    if settings.analysis.window is not None:
+        table = table.filter(pl.col("token") < settings.training_limit)
+    return StageResult(table, REACHED if rules.size >= settings.training_limit else NO_RULE_LEFT, threads=1)
+
+
+# The alphabet records the cutoff, so one size's result serves no other.
+IMPORTED = Stage(_run, reads=(), is_prefix_stable=lambda settings: False)

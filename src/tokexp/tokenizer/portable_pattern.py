@@ -1,0 +1,93 @@
+"""Patterns that mean the same to tokexp (the regex module), tokenizers (Oniguruma) and tiktoken (fancy-regex)."""
+
+import re
+from dataclasses import dataclass, field
+
+from tokexp.errors import InputError
+
+_ESCAPE = r"\\(?:[sSdDwrntfv]|[pP]\{\w+\}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[ -/:;=?@\[-`{-~])"
+# The engines fold the case of "i", and of letters that have a ligature such as "ss", in different ways.
+_CASELESS = r"\(\?i:(?![^)]*(?:ss|st|ff|fl))(?:[a-hj-z']|\[[a-hj-z]+\]|(?<![:|])\|(?!\)))+\)"
+_CONSTRUCT = re.compile(
+    rf"(?P<set>\[(?:(?!&&|--|~~|\|\|)(?:{_ESCAPE}|[^\\\[\]]))+(?<!\[\^)\])"
+    rf"|(?P<single>{_ESCAPE}|\\W|{_CASELESS}|[^\\\[(){{|*+?^$])"
+    r"|(?P<open>\((?!\?)|\(\?[:>=!])"
+    r"|(?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})[?+]?)"
+    r"|(?P<mark>[|)$])"
+)
+_WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200c\u200d"
+_END = r"(?=\n?(?![\s\S]))"
+
+
+@dataclass
+class _Group:
+    opening: str
+    closed: str = ""  # the alternatives before the last, with their bars
+    may_be_empty: bool = False  # one of those
+    pieces: list[tuple[str, bool]] = field(default_factory=list)  # of the last: its text, and whether it may be empty
+
+    def end_alternative(self, mark: str) -> None:
+        self.closed += "".join(text for text, _ in self.pieces) + mark
+        self.may_be_empty |= all(empty for _, empty in self.pieces)
+        self.pieces = []
+
+
+def portable(pattern: str, *, rewrite: bool) -> str:
+    """The pattern in constructs that all three engines read alike.
+
+    With `rewrite`, it is one of tokexp's, and other constructs are spelled out where that can be done.
+    """
+
+    def refuse(what: str) -> InputError:
+        return InputError(f"The pattern {pattern} cannot be reproduced exactly: regular expression engines {what}.")
+
+    groups, at = [_Group("")], 0
+    while at < len(pattern):
+        found, group = _CONSTRUCT.match(pattern, at), groups[-1]
+        differs = f"differ on what begins at character {at + 1}, {pattern[at : at + 12]}"
+        if found is None or (found[0] == ")" and len(groups) == 1):
+            raise refuse(differs)
+        kind, text, at = found.lastgroup, found[0], found.end()
+        if kind == "open":
+            groups.append(_Group(text))
+        elif text == "|":
+            group.end_alternative(text)
+        elif text == ")":
+            groups.pop().end_alternative(text)
+            groups[-1].pieces.append((group.opening + group.closed, group.may_be_empty or group.opening[-1] in "=!"))
+        elif kind == "repeat":
+            if not group.pieces or group.pieces[-1][1]:
+                raise refuse(differs)
+            repeated, _ = group.pieces.pop()
+            spelled = _spell_repeat(repeated, text)
+            if spelled != repeated + text and not rewrite:
+                raise refuse(differs)
+            group.pieces.append((spelled, re.match(r"[*?]|\{0+\D", text) is not None))
+        else:
+            spelled = _spell_single(text, in_set=kind == "set")
+            if spelled != text and not rewrite:
+                raise refuse(differs)
+            group.pieces.append((spelled, text == "$"))
+    if len(groups) > 1:
+        raise refuse("reject a group that is never closed")
+    groups[0].end_alternative("")
+    if groups[0].may_be_empty:
+        raise refuse("differ on a pattern that can match the empty string")
+    return groups[0].closed
+
+
+def _spell_repeat(repeated: str, repeat: str) -> str:
+    """To Oniguruma, a + after braces, or a ? after a fixed count, is a second repeat."""
+    if repeat.endswith("}+"):
+        return f"(?>{repeated}{repeat[:-1]})"
+    return repeated + (repeat[:-1] if repeat.endswith("}?") and "," not in repeat else repeat)
+
+
+def _spell_single(text: str, *, in_set: bool) -> str:
+    """Oniguruma has its own word characters, reads \\xe9 as a byte, and ends a text at each line end."""
+    spellings = {r"\w": _WORD if in_set else f"[{_WORD}]", r"\W": f"[^{_WORD}]"}
+
+    def spell(escape: re.Match[str]) -> str:
+        return rf"\u00{escape[1]}" if escape[1] else spellings.get(escape[0], escape[0])
+
+    return _END if text == "$" else re.sub(r"\\(?:x([89a-fA-F].)|.)", spell, text)
