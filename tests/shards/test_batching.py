@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -112,6 +113,15 @@ def test_missing_damaged_and_newer_shards_are_refused(tmp_path):
     refused("00001-of-00002.parquet is missing or damaged")
     last.unlink()
     refused("00001-of-00002.parquet is missing or damaged")
+
+
+def test_shards_of_format_1_still_open():
+    batches = tokexp.batches(Path(__file__).parent / "format_1", max_tokens=6)
+    assert (batches.fields, batches.vocab_size, batches.skipped) == (["source", "target"], 100, 1)
+    assert [(batch["record"].tolist(), batch["source"].tolist(), batch["target"].tolist()) for batch in batches] == [
+        ([0, 1], [[1, 2, 3], [4, 0, 0]], [[7, 0], [8, 9]]),
+        ([3], [[6]], [[99]]),
+    ]
 
 
 def test_reading_imports_nothing_heavy(tmp_path):

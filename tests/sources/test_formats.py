@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from support.command import run_here
 from support.datasets import (
     assert_holds,
     ends,
@@ -227,6 +228,15 @@ def test_real_copies_in_two_formats_are_the_same(one, other, test_data):
     assert first.values.dtype == second.values.dtype
     assert np.array_equal(first.values, second.values)
     assert np.array_equal(first.ends, second.ends)
+
+
+def test_push_t_gives_the_same_merges_from_zarr_and_npz(test_data, tmp_path):
+    first, second = (
+        run_here(tmp_path / name, {"data": "actions", "data.path": str(test_data / "data/actions" / name)}).merges
+        for name in ("pusht.zarr", "pusht.npz")
+    )
+    assert len(first) > 1000
+    assert first.equals(second)
 
 
 def test_real_logs_list_their_choices(test_data):

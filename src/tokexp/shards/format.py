@@ -55,7 +55,7 @@ def open_shards(folder: Path) -> tuple[Header, list[Path]]:
 
 def read_columns(path: Path, names: list[str]) -> list[pl.Series]:
     with reading(path), path.open("rb") as file:
-        order = pl.read_parquet_schema(file).names()
+        order = list(pl.read_parquet_schema(file))
         # By position and without their names, since polars takes some names for patterns.
         table = pl.scan_parquet(file).select(pl.nth([order.index(name) for name in names])).collect()
         return [column.alias("") for column in table]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tokexp import sources
-from tokexp.corpus import ABSENT, Corpus, Documents
+from tokexp.corpus import ABSENT, Corpus, Documents, Episodes
 from tokexp.errors import InputError
 from tokexp.files import atomic_file, atomic_folder
 from tokexp.pipeline.data import open_split
@@ -83,7 +84,8 @@ def write_shards(tables: Iterable[pl.DataFrame], header: Header, folder: Path) -
     return Written(shards, records, tokens, empty)
 
 
-def _lengths(table: pl.DataFrame, header: Header) -> Any:
+def _lengths(table: pl.DataFrame, header: Header) -> NDArray[np.int64]:
+    """[fields, records]"""
     return np.stack([table[lengths_name(field)].to_numpy() for field in header.fields])
 
 
@@ -152,13 +154,15 @@ def _widen(corpus: Corpus, run: Run) -> Corpus:
     if isinstance(corpus, Documents):
         return corpus
     tokenizer: Any = run.tokenizer()
-    is_real = corpus.values.dtype.kind == "f"
+    is_real = isinstance(corpus, Episodes)
     width, own = tokenizer.quantizer.width if is_real else len(tokenizer.bins), corpus.values.shape[1]
     if own >= width:
         return corpus
     with suppress(InputError):  # without the training data, the tokenizer's own error stands
         train = open_split(run).train
         if not isinstance(train, Documents) and (train.active == (np.arange(width) < own)).all(axis=1).any():
-            padded = np.pad(corpus.values, [(0, 0), (0, width - own)], constant_values=np.nan if is_real else ABSENT)
+            padded: Any = np.pad(
+                corpus.values, [(0, 0), (0, width - own)], constant_values=np.nan if is_real else ABSENT
+            )
             return replace(corpus, values=padded)
     return corpus

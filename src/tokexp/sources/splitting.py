@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,5 +38,5 @@ def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
     lengths = lengths_of(corpus.ends)
-    values = np.compress(np.repeat(keep, lengths), corpus.values, axis=0)
+    values: Any = np.compress(np.repeat(keep, lengths), corpus.values, axis=0)
     return replace(corpus, values=values, ends=ends_of(lengths[keep]))

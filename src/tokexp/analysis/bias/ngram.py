@@ -59,7 +59,7 @@ class KneserNey:
                 known, numbers = known[is_seen], numbers[is_seen]
             gram, is_seen = _find(level.grams, numbers * self._base + sequences.ids[known])
             probabilities[known] = level.own_share[gram] * is_seen + level.left_over[numbers] * probabilities[known]
-        return np.log(probabilities)
+        return np.asarray(np.log(probabilities))
 
     def _earlier_ids(self, sequences: IdSequences) -> Iterator[NDArray[np.int32]]:
         """For each position the id one place back, then two places back, and so on."""
