@@ -24,22 +24,22 @@ std::vector<adjacent::Rule> rules_of(const Array<Token>& rows) {
   return rules;
 }
 
-void add_block(WordCounter& counter, const py::bytes& data, const Array<int64_t>& ends, const py::function& meanwhile) {
-  const Block block = block_of(data, ends);
-  Monitor monitor = python_monitor();
-  const py::gil_scoped_release release;
-  const auto call = [&] {
+// next_block(held) gives (data, ends), or None at the end.
+py::tuple count_blocks(Split split, const py::function& next_block, int threads) {
+  py::object current, ahead;  // keep the two blocks in use alive
+  const auto next = [&](size_t held) -> std::optional<Block> {
     const py::gil_scoped_acquire gil;
-    meanwhile();
+    current = std::exchange(ahead, next_block(held));
+    if (ahead.is_none()) return std::nullopt;
+    const auto [data, ends] = ahead.cast<std::pair<py::bytes, Array<int64_t>>>();
+    ahead = py::make_tuple(data, ends);
+    return block_of(data, ends);
   };
-  counter.add(block, call, monitor);
-}
-
-py::tuple finish_counting(WordCounter& counter) {
+  Monitor monitor = python_monitor();
   WordCounts words;
   {
     const py::gil_scoped_release release;
-    words = counter.finish();
+    words = count_distinct(split, next, threads, monitor);
   }
   return py::make_tuple(py::bytes(words.data), to_array(std::move(words.ends)), to_array(std::move(words.counts)));
 }
@@ -130,12 +130,7 @@ PYBIND11_MODULE(text, module) {
     const py::gil_scoped_release release;
     return count_words(block, split, threads);
   });
-
-  py::class_<WordCounter>(module, "WordCounter")
-      .def(py::init<Split, int>())
-      .def("add", add_block)
-      .def("bytes_held", &WordCounter::bytes)
-      .def("finish", finish_counting);
+  module.def("count_distinct", count_blocks);
 
   py::class_<Alphabet>(module, "Alphabet")
       .def_static("of_bytes", [](const Array<Token>& ids) { return Alphabet::of_bytes(view(ids)); })

@@ -1,53 +1,64 @@
 #include "text/counter.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <utility>
 
-#include "core/parallel.hpp"
+#include "core/crew.hpp"
+#include "text/word_table.hpp"
 
 namespace tokexp::text {
+namespace {
 
-WordCounter::WordCounter(Split split, int threads)
-    : split_(split), threads_(std::max(threads, 1)), shares_(static_cast<size_t>(threads_)) {}
+// One thread's counts, on cache lines of their own.
+struct alignas(128) Share {
+  WordTable<int64_t> table;
+};
 
-void WordCounter::add(const Block& block, const std::function<void()>& meanwhile, Monitor& monitor) {
-  const std::vector<Task> tasks = plan_tasks(block, split_);
+void count_task(Split split, const Block& block, const Task& task, WordTable<int64_t>& table) {
   const char* const readable = block.data.data() + block.data.size();
-  std::atomic<size_t> next{0};
-  run_team(static_cast<int>(std::min(tasks.size() + 1, shares_.size())), [&](int member, int) {
-    WordTable<int64_t>& table = shares_[member].table;
-    try {
-      if (member == 0) meanwhile();
-      for (size_t index; (index = next++) < tasks.size(); monitor.poll()) {
-        for_each_stretch(block, tasks[index], [&](std::string_view stretch, bool) {
-          for_each_word(split_, stretch, [&](std::string_view word) { ++table.at(word, readable); });
-        });
-      }
-    } catch (...) {
-      next = tasks.size();
-      throw;
-    }
+  for_each_stretch(block, task, [&](std::string_view stretch, bool) {
+    for_each_word(split, stretch, [&](std::string_view word) { ++table.at(word, readable); });
   });
 }
 
-size_t WordCounter::bytes() const {
-  size_t total = 0;
-  for (const Share& share : shares_) total += share.table.bytes();
-  return total;
+void count_stream(Split split, const NextBlock& next_block, std::vector<Share>& shares, Crew& crew) {
+  for (std::optional<Block> ahead = next_block(0); ahead;) {
+    const Block block = *ahead;
+    const std::vector<Task> tasks = plan_tasks(block, split);
+    size_t held = 0;
+    for (const Share& share : shares) held += share.table.bytes();
+    std::atomic<size_t> next{0};
+    crew.run(crew.size(), [&](int part) {
+      if (part == 0) ahead = next_block(held);
+      for (size_t index; (index = next++) < tasks.size(); crew.checkpoint()) {
+        count_task(split, block, tasks[index], shares[part].table);
+      }
+    });
+  }
 }
 
-WordCounts WordCounter::finish() {
-  // Each round folds the upper half of the tables into the lower.
-  for (size_t live = shares_.size(); live > 1; live = (live + 1) / 2) {
-    parallel_for(static_cast<int64_t>(live / 2), threads_, [&](int64_t index, int) {
-      WordTable<int64_t>& into = shares_[index].table;
-      WordTable<int64_t> from = std::exchange(shares_[live - 1 - index].table, {});
+// Each round folds the upper half of the tables into the lower.
+void fold(std::vector<Share>& shares, Crew& crew) {
+  for (size_t live = shares.size(); live > 1; live = (live + 1) / 2) {
+    crew.for_each(static_cast<int64_t>(live / 2), [&](int64_t index, int) {
+      WordTable<int64_t>& into = shares[index].table;
+      WordTable<int64_t> from = std::exchange(shares[live - 1 - index].table, {});
       if (from.size() > into.size()) std::swap(from, into);
       from.for_each([&](std::string_view word, int64_t count) { into.at(word, word.data()) += count; });
     });
   }
-  const WordTable<int64_t> table = std::exchange(shares_[0].table, {});
+}
+
+}  // namespace
+
+WordCounts count_distinct(Split split, const NextBlock& next_block, int threads, Monitor& monitor) {
+  std::vector<Share> shares;
+  Crew::assemble(threads, monitor, [&](Crew& crew) {
+    shares.resize(crew.size());
+    count_stream(split, next_block, shares, crew);
+    fold(shares, crew);
+  });
+  const WordTable<int64_t>& table = shares[0].table;
   WordCounts words;
   words.ends.reserve(table.size());
   words.counts.reserve(table.size());

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/monitor.hpp"
 #include "text/block.hpp"
-#include "text/word_table.hpp"
 
 namespace tokexp::text {
 
@@ -19,27 +19,10 @@ struct WordCounts {
   std::vector<int64_t> counts;
 };
 
-class WordCounter {
- public:
-  WordCounter(Split split, int threads);
+// Gives the next block, or nothing at the end. `held` is the memory that counting holds so far. The calling thread runs
+// it while the others count the block before, which must therefore stay valid until the call after.
+using NextBlock = std::function<std::optional<Block>(size_t held)>;
 
-  // The calling thread runs `meanwhile` before it joins in, so that the next block is read while this one is counted.
-  void add(const Block& block, const std::function<void()>& meanwhile, Monitor& monitor);
-
-  // The memory held now.
-  size_t bytes() const;
-
-  // Leaves the counter empty.
-  WordCounts finish();
-
- private:
-  struct alignas(64) Share {
-    WordTable<int64_t> table;
-  };
-
-  Split split_;
-  int threads_;
-  std::vector<Share> shares_;  // one for each thread
-};
+WordCounts count_distinct(Split split, const NextBlock& next_block, int threads, Monitor& monitor);
 
 }  // namespace tokexp::text

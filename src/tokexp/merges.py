@@ -26,7 +26,7 @@ def from_rows(rows: NDArray[np.int64], first_token: int, stage: str, *, adjacent
     columns = [first_token + np.arange(len(rows)), left, right, None if adjacent else offset, count, gain, stage]
     return pl.DataFrame(
         [
-            pl.repeat(column, len(rows), dtype=dtype, eager=True).alias(name)
+            pl.Series(name, [column], dtype).new_from_index(0, len(rows))
             if column is None or isinstance(column, str)
             else pl.Series(name, column, dtype)
             for (name, dtype), column in zip(SCHEMA.items(), columns, strict=True)

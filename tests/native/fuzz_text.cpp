@@ -51,9 +51,9 @@ void check_splitting(Split split, const Block& block) {
   require(parts == words || !has_whole_characters(block.data));
 
   Monitor monitor;
-  WordCounter counter(split, 1);
-  counter.add(block, [] {}, monitor);
-  const std::vector<int64_t> counts = counter.finish().counts;
+  std::optional<Block> pending = block;
+  const auto next = [&](size_t) { return std::exchange(pending, std::nullopt); };
+  const std::vector<int64_t> counts = count_distinct(split, next, 1, monitor).counts;
   require(std::accumulate(counts.begin(), counts.end(), int64_t{0}) == count_words(block, split, 1));
 }
 

@@ -19,9 +19,9 @@ namespace {
 
 std::map<std::string, int64_t> count(const Block& block, int threads) {
   Monitor monitor([](int64_t) {});
-  WordCounter counter(Split::kGpt2, threads);
-  for (int round = 0; round < 2; ++round) counter.add(block, [] {}, monitor);
-  const WordCounts words = counter.finish();
+  int rounds = 3;
+  const auto next = [&](size_t) { return rounds-- ? std::optional(block) : std::nullopt; };
+  const WordCounts words = count_distinct(Split::kGpt2, next, threads, monitor);
   std::map<std::string, int64_t> counts;
   for (size_t index = 0, start = 0; index < words.ends.size(); start = words.ends[index++]) {
     counts[words.data.substr(start, words.ends[index] - start)] = words.counts[index];

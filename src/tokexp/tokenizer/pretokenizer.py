@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp._native import text as native
-from tokexp.corpus import Documents, TextBlock
+from tokexp.corpus import Documents, Ends, TextBlock
 from tokexp.errors import InputError
 from tokexp.progress import progress_bar
 from tokexp.settings.tokenizer import GPT2_PATTERN
@@ -54,27 +54,23 @@ class Pretokenizer:
         return TextBlock.of(list(map(self.prepare, block.documents()))) if self.prepare else block
 
     def count(self, documents: Documents, threads: int) -> WordCounts:
-        counter = native.WordCounter(self.split, threads)
         blocks = self._prepared_blocks(documents, threads)
-        ahead: list[TextBlock] = []
+        size = checked = 0
 
-        def read_ahead() -> None:
-            if block := next(blocks, None):
-                ahead.append(block)
+        def next_block(held: int) -> tuple[bytes, Ends] | None:
+            nonlocal size, checked
+            if held > 1.5 * checked:
+                limits.require_memory(2 * held, "Counting the distinct words", "Use less text or fewer threads.")
+                checked = held
+            if progress and size > _QUICK_BYTES:
+                progress(size)
+            if (block := next(blocks, None)) is None:
+                return None
+            size += len(block.data)
+            return block.data, block.ends
 
         with closing(blocks), progress_bar("counting words", total=None) as progress:
-            read_ahead()
-            checked = size = 0
-            while ahead:
-                block = ahead.pop()
-                counter.add(block.data, block.ends, read_ahead)
-                size += len(block.data)
-                if progress and size > _QUICK_BYTES:
-                    progress(size)
-                if (held := counter.bytes_held()) > 1.5 * checked:
-                    limits.require_memory(2 * held, "Counting the distinct words", "Use less text or fewer threads.")
-                    checked = held
-        data, ends, counts = counter.finish()
+            data, ends, counts = native.count_distinct(self.split, next_block, threads)
         if not len(counts):
             raise InputError("The training text holds no word. Give documents that are not empty or blank.")
         return WordCounts(TextBlock(data, ends), counts)
