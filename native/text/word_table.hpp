@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "text/huge_pages.hpp"
+
 namespace tokexp::text {
 
 template <class Value>
@@ -33,13 +35,7 @@ class WordTable {
   // Calls visit(word, value) in no particular order.
   template <class Visit>
   void for_each(Visit&& visit) const {
-    for (const Slot& slot : slots_) {
-      if (slot.key.high) visit(word_of(slot.key), slot.value);
-    }
-  }
-
-  void reserve(size_t words) {
-    while (2 * words > slots_.size()) grow();
+    for_each_filled(slots_, [&](const Slot& slot) { visit(word_of(slot.key), slot.value); });
   }
 
  private:
@@ -53,8 +49,19 @@ class WordTable {
     Key key;
     Value value;
   };
+  using Slots = std::vector<Slot, HugePageAllocator<Slot>>;
   static constexpr size_t kShort = 15;
   static constexpr uint64_t kLong = uint64_t{1} << 63;
+
+  // Whether a slot is filled cannot be predicted, so one branch serves 32 of them.
+  template <class Visit>
+  static void for_each_filled(const Slots& slots, Visit&& visit) {
+    for (size_t first = 0; first < slots.size(); first += 32) {
+      uint32_t filled = 0;
+      for (int index = 0; index < 32; ++index) filled |= uint32_t{slots[first + index].key.high != 0} << index;
+      for (; filled; filled &= filled - 1) visit(slots[first + __builtin_ctz(filled)]);
+    }
+  }
 
   static Key key_of(std::string_view word, const char* readable) {
     if (word.size() > kShort) return {std::hash<std::string_view>{}(word), kLong};
@@ -95,7 +102,7 @@ class WordTable {
   }
 
   __attribute__((noinline)) Value& insert(Key key, std::string_view word) {
-    reserve(size_ + 1);
+    if (2 * size_ >= slots_.size()) grow();
     Slot& slot = slots_[probe(key, word)];
     if (key.high == kLong) {
       const size_t size = word.size();
@@ -108,17 +115,18 @@ class WordTable {
   }
 
   void grow() {
-    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
-    for (const Slot& slot : old) {
-      if (!slot.key.high) continue;
+    // Each thread grows a table of its own, so more threads do not share this work: a small table takes long strides.
+    const size_t factor = slots_.size() < (1 << 17) ? 8 : 2;
+    const Slots old = std::exchange(slots_, Slots(factor * slots_.size()));
+    for_each_filled(old, [this](const Slot& slot) {
       size_t index = home(slot.key);
       while (slots_[index].key.high) index = (index + 1) & (slots_.size() - 1);
       slots_[index] = slot;
-    }
+    });
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(64);  // a power of two, at most half full
-  std::string long_words_;                           // each after its size
+  Slots slots_ = Slots(32);  // a power of two, at most half full
+  std::string long_words_;   // each after its size
   size_t size_ = 0;
 };
 
