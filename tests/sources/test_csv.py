@@ -67,6 +67,11 @@ def test_without_a_header_a_rising_column_must_be_ruled_on(read):
         read("0.0,4\n0.1,2\n")
 
 
+def test_points_between_semicolons_are_decimal_where_the_file_shows_it(read):
+    assert_holds(read("q1;q2\n1.250;2.500\n"), [[[1.25, 2.5]]])
+    assert_holds(read("q1;q2;q3\n1.250;2;0.5\n"), [[[1.25, 2, 0.5]]])
+
+
 def test_one_column(read):
     assert_holds(read("grip\n0.5\n0.25\n"), [[[0.5], [0.25]]])
 
@@ -99,6 +104,8 @@ def test_time_that_starts_again_warns(read, caplog):
         ("t,q1\n0,1\n1,2\n,3\n", "line 4, column t"),
         (CLEAN.replace("joint_2", "joint_1"), "joint_1 more than once"),
         ("q1;q2\n1,250;2\n3,500;4\n", "line 2, column q1: '1,250' may have a decimal comma or thousands"),
+        ("q1;q2\n1;20\n3;4.000\n", "line 3, column q2: '4.000' may have a decimal point or thousands"),
+        ("q1,q2\n2,5,1,5\n1,5,0,5\n", "line 1 has 2 fields where the table has 4"),
         ("q1;q2\n1,25;2.5\n", "has a comma, and others a decimal point"),
         ("episode,demo,q1\n0,0,1\n", "data.episode_column to one of: episode, demo"),
         ("time,index\n0,0\n", "no numeric column but time and indices"),

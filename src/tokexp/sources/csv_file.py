@@ -83,8 +83,8 @@ def _find_layout(head: list[str], place: str) -> _Layout:
     names = [field.strip().lstrip("#").strip() for field in fields[fields[0] == "#" and len(fields) > width :]]
     is_numbered = [name for name in names if name] == [str(index) for index in range(_filled(names))]
     if _is_data(fields) and not is_numbered:
-        # Numbers further up are data of another width: they are read too, and refused by their line.
-        first = min([line, *(number for number, row in rows if _is_data(row[:1]))])
+        # A row further up may be data or a header of another width: it is read too, and refused by its line.
+        first = next((number for number, row in rows if not row[0].startswith(("#", "sep="))), line)
         return _Layout(separator, [f"column_{index + 1}" for index in range(width)], first - 1, has_header=False)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"{place}, line {line}: the header has {listing(repeated)} more than once. Rename them.")
@@ -149,7 +149,12 @@ def _read_cells(rows: Iterator[Row], layout: _Layout, place: str) -> TextTable:
     if not frames:
         raise InputError(f"{place} has no rows below its header. It needs a row for each step.")
     text = pl.concat(frames)
-    return TextTable(place, pl.DataFrame([column.replace("", None) for column in text]), pl.Series(lines).to_numpy())
+    return TextTable(
+        place,
+        layout.separator,
+        pl.DataFrame([column.replace("", None) for column in text]),
+        pl.Series(lines).to_numpy(),
+    )
 
 
 def _detect_columns(cells: TextTable, layout: _Layout, episode: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from tokexp.errors import InputError
 
 _MISSING = ["nan", "na", "n/a", "#n/a", "null", "none"]
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_POINT_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _NUMERIC = re.compile(r"\[?\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?(\s*\]|(?<=[\d.])[,\s].*\])?|nan", re.IGNORECASE)
 
 
@@ -23,6 +24,7 @@ def looks_numeric(field: str) -> bool:
 @dataclass(frozen=True)
 class TextTable:
     place: str
+    separator: str
     text: pl.DataFrame  # stripped, and null where empty
     lines: NDArray[Any]  # of each row
 
@@ -62,11 +64,21 @@ class TextTable:
         commas = {name: self.text[name].str.contains(r"^[^.,]*,[\deE+-]*$") for name in names}
         first = next((name for name in names if commas[name].any()), None)
         if first is None:
+            if self.separator == ";":  # as spreadsheets save where a point groups thousands
+                self._check_points(names)
             return
         if any(self.text[name].str.contains(".", literal=True).any() for name in names):
             self._refuse(first, commas[first], "has a comma, and others a decimal point", "Write it as in 1234.5")
         if not any((commas[name] & ~self.text[name].str.contains(_THOUSANDS)).any() for name in names):
             self._refuse(first, commas[first], "may have a decimal comma or thousands", "Write it as in 1234.5")
+
+    def _check_points(self, names: Sequence[str]) -> None:
+        """Among whole numbers, 4.000 may be 4000. A point in every number, or one such as 0.5, is a decimal point."""
+        grouped = {name: self.text[name].str.contains(_POINT_THOUSANDS) for name in names}
+        others = [self.text[name].filter(~grouped[name]) for name in names]
+        first = next((name for name in names if grouped[name].any()), None)
+        if first and any(map(len, others)) and not any(text.str.contains(".", literal=True).any() for text in others):
+            self._refuse(first, grouped[first], "may have a decimal point or thousands", "Write it as 1234 or 1.2340")
 
     def _refuse(self, name: str, rows: pl.Series, problem: str, fix: str) -> NoReturn:
         row = rows.arg_true()[0]
