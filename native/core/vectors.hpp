@@ -1,6 +1,7 @@
 // Vector code, chosen at run time. A kernel is written once, in plain C++, and compiled for each kind of processor.
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 
 namespace tokexp {
@@ -35,5 +36,19 @@ void vectorized(Kernel&& kernel) {
 }
 
 #endif
+
+// Calls visit(index) for each index below `count` that passes a test on 32-bit values. Inside vectorized(), vector
+// compares find them, so it costs little when few pass, and no mispredicted branch when many do.
+template <class Test, class Visit>
+void for_each_where(size_t count, Test test, Visit visit) {
+  const auto visit_run = [&](size_t first, uint32_t length) {
+    uint32_t passed = 0;
+    for (uint32_t at = 0; at < length; ++at) passed |= static_cast<uint32_t>(test(first + at)) << at;
+    for (; passed; passed &= passed - 1) visit(first + __builtin_ctz(passed));
+  };
+  size_t first = 0;
+  for (; first + 32 <= count; first += 32) visit_run(first, 32);
+  visit_run(first, static_cast<uint32_t>(count - first));
+}
 
 }  // namespace tokexp

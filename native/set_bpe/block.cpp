@@ -6,41 +6,61 @@
 
 namespace tokexp::set_bpe {
 
-void BlockTiler::tile(const std::vector<Steps>& episodes, int gap, Tiling& tiling) {
-  Row rows = 0;
-  for (const Steps episode : episodes) {
-    pieces_.push_back({episode, rows});
-    rows += static_cast<Row>(episode.size() + gap);
+namespace {
+
+constexpr int32_t kGap = -1;
+constexpr Row kInterleavedRows = 512;
+
+size_t whole_vectors(size_t words) { return (words + 3) / 4 * 4; }
+
+bool merge_across_rows(Word* left, Word* right, int offset, Word* __restrict roots, size_t words) {
+  Word* ahead = right + offset / 64;
+  const int shift = offset % 64;
+  Word any = 0;
+  for (size_t at = 0; at < words; ++at) any |= roots[at] = left[at] & bits_from(ahead + at, shift);
+  if (any == 0) return false;
+  if (left == right) {  // in ascending order, a match cancels the one that would start at its right end
+    for_each_occupied(
+        words, [&](size_t at) { return roots[at]; },
+        [&](size_t at, Word word) {
+          for_each_bit(word, at, [&](Row row) {
+            roots[(row + offset) / 64] &= ~(Word{has_bit(roots, row)} << (row + offset) % 64);
+          });
+        });
   }
-  tile_block(rows, vocabulary_.size(), tiling);
+  for (size_t at = 0; at < words; ++at) left[at] ^= roots[at];
+  // The word before a bitset and the one after it are padding, so zero.
+  for (size_t at = 0; at <= words; ++at) ahead[at] ^= roots[at] << shift | (roots - 1)[at] >> 1 >> (63 - shift);
+  return true;
+}
+
+}  // namespace
+
+void BlockTiler::tile(const std::vector<Steps>& episodes, int gap, Tiling& tiling) {
+  for (const Steps episode : episodes) {
+    for (int64_t step = episode.begin; step < episode.end; ++step) step_of_row_.push_back(static_cast<int32_t>(step));
+    step_of_row_.insert(step_of_row_.end(), gap, kGap);
+  }
+  tile_block(vocabulary_.size(), tiling);
 }
 
 void BlockTiler::tile_spatial(const std::vector<Steps>& episodes, int gap, Tiling& tiling, Crew& crew) {
-  const int64_t block_rows = std::clamp<int64_t>(kMaxBits / vocabulary_.spatial_size(), 64, kRows);
-  int64_t rows = 0;
-  const auto flush = [&] {
-    const int64_t filled = std::min(rows, block_rows);
-    tile_block(static_cast<Row>(filled), vocabulary_.spatial_size(), tiling);
-    tiling.add_empty_rows(static_cast<Row>(rows - filled));
-    rows = 0;
-    crew.checkpoint();
-  };
+  const size_t block_rows = std::clamp<int64_t>(kMaxBits / vocabulary_.spatial_size(), 64, kRows);
   for (const Steps episode : episodes) {
-    for (int64_t begin = episode.begin; begin < episode.end;) {
-      if (rows >= block_rows) flush();
-      const Steps piece{begin, std::min(episode.end, begin + block_rows - rows)};
-      pieces_.push_back({piece, static_cast<Row>(rows)});
-      rows += piece.size();
-      begin = piece.end;
+    for (int64_t step = episode.begin; step < episode.end + gap; ++step) {
+      step_of_row_.push_back(step < episode.end ? static_cast<int32_t>(step) : kGap);
+      if (step_of_row_.size() < block_rows) continue;
+      tile_block(vocabulary_.spatial_size(), tiling);
+      crew.checkpoint();
     }
-    rows += gap;
   }
-  flush();
+  tile_block(vocabulary_.spatial_size(), tiling);
 }
 
-void BlockTiler::tile_block(Row rows, Token merge_end, Tiling& tiling) {
-  words_ = words_for(rows);
-  pitch_ = words_ + vocabulary_.longest_offset() / 64 + 1;
+void BlockTiler::tile_block(Token merge_end, Tiling& tiling) {
+  const Row rows = static_cast<Row>(step_of_row_.size());
+  words_ = whole_vectors(words_for(rows));
+  pitch_ = words_ + whole_vectors(vocabulary_.longest_offset() / 64 + 1);
   bitset_of_.assign(vocabulary_.size(), 0);
   bitsets_ = 0;
   new_bitset();  // number 0 stays empty
@@ -49,7 +69,7 @@ void BlockTiler::tile_block(Row rows, Token merge_end, Tiling& tiling) {
     for (Token child = vocabulary_.atom_count(); child < merge_end; ++child) merge(vocabulary_.rule(child), child);
     collect(rows, tiling);
   });
-  pieces_.clear();
+  step_of_row_.clear();
 }
 
 uint32_t BlockTiler::new_bitset() {
@@ -60,16 +80,24 @@ uint32_t BlockTiler::new_bitset() {
 template <class Value>
 void BlockTiler::place_atoms(const Value* values) {
   const int64_t width = corpus_.width;
-  for (const Piece& piece : pieces_) {
-    for (int dimension = 0; dimension < width; ++dimension) {
-      const Value* cell = values + piece.steps.begin * width + dimension;
-      if (*cell == kAbsent) continue;
-      uint32_t* bitset_of_value = &bitset_of_[vocabulary_.first_atom(dimension)];
-      const Row end = piece.first_row + static_cast<Row>(piece.steps.size());
-      for (Row row = piece.first_row; row < end; ++row) {
-        uint32_t& number = bitset_of_value[cell[(row - piece.first_row) * width]];
-        if (number == 0) number = new_bitset();
-        set_bit(bitset(number), row);
+  const size_t pitch = pitch_;
+  uint32_t* bitset_of = bitset_of_.data();
+  Word* pool = pool_.data();
+  const Token* first_atoms = &vocabulary_.first_atom(0);
+  // Neighbouring rows tend to set bits in the same words, and would wait for each other. So they take turns with
+  // others.
+  const Row rows = static_cast<Row>(step_of_row_.size());
+  for (Row first = 0; first < rows; first += kInterleavedRows) {
+    for (Row bit = 0; bit < 64; ++bit) {
+      for (Row row = first + bit; row < std::min(rows, first + kInterleavedRows); row += 64) {
+        if (step_of_row_[row] == kGap) continue;
+        const Value* cells = values + step_of_row_[row] * width;
+        for (int dimension = 0; dimension < width; ++dimension) {
+          if (cells[dimension] == kAbsent) continue;
+          uint32_t& number = bitset_of[first_atoms[dimension] + cells[dimension]];
+          if (__builtin_expect(number == 0, 0)) number = new_bitset(), pool = pool_.data();
+          set_bit(pool + number * pitch, row);
+        }
       }
     }
   }
@@ -78,29 +106,11 @@ void BlockTiler::place_atoms(const Value* values) {
 void BlockTiler::merge(Rule rule, Token child) {
   if (bitset_of_[rule.left] == 0 || bitset_of_[rule.right] == 0) return;
   const uint32_t number = new_bitset();
-  const size_t words = words_;
-  const int shift = rule.offset % 64;
-  Word* __restrict roots = bitset(number);
-  Word *left = bitset(bitset_of_[rule.left]), *right = bitset(bitset_of_[rule.right]) + rule.offset / 64;
-
-  Word any = 0;
-  for (size_t at = 0; at < words; ++at) any |= roots[at] = left[at] & bits_from(right + at, shift);
-  if (any == 0) {
-    --bitsets_;
-    return;
-  }
-  bitset_of_[child] = number;
-
-  if (rule.left == rule.right) {  // in ascending order, a match cancels the one that would start at its right end
-    for (size_t at = 0; at < words; ++at) {
-      for_each_bit(roots[at], at, [&](Row row) {
-        if (has_bit(roots, row)) clear_bit(roots, row + rule.offset);
-      });
-    }
-  }
-  for (size_t at = 0; at < words; ++at) left[at] ^= roots[at];
-  // The word before a bitset and the one after it are padding, so zero.
-  for (size_t at = 0; at <= words; ++at) right[at] ^= roots[at] << shift | (roots - 1)[at] >> 1 >> (63 - shift);
+  Word *left = bitset(bitset_of_[rule.left]), *right = bitset(bitset_of_[rule.right]), *roots = bitset(number);
+  const bool occurs = rule.offset == 0 ? merge_within_rows(left, right, roots, words_)
+                                       : merge_across_rows(left, right, rule.offset, roots, words_);
+  bitset_of_[child] = occurs ? number : 0;
+  bitsets_ -= !occurs;
 }
 
 void BlockTiler::collect(Row rows, Tiling& tiling) {
@@ -108,18 +118,15 @@ void BlockTiler::collect(Row rows, Tiling& tiling) {
   size_t count = 0;
   for (const Token token : by_slot_) {
     if (bitset_of_[token] == 0) continue;
-    if (placed_.size() < count + rows) placed_.resize(2 * (count + rows));
+    if (placed_.size() <= count + rows) placed_.resize(2 * (count + rows));
     Placed* next = placed_.data() + count;
     Word* bits = bitset(bitset_of_[token]);
-    // Most words are zero, at places that cannot be predicted, so the others are found without branches.
-    for (size_t first = 0; first < words; first += 64) {
-      Word occupied = 0;
-      for (size_t at = 0; at < std::min<size_t>(64, words - first); ++at) occupied |= Word{bits[first + at] != 0} << at;
-      for_each_bit(occupied, first / 64, [&](Row at) {
-        for_each_bit(bits[at], at, [&](Row row) { *next++ = {token, row}; });
-        bits[at] = 0;
-      });
-    }
+    for_each_occupied(
+        words, [&](size_t at) { return bits[at]; },
+        [&](size_t at, Word word) {
+          emit_bits(word, at, [&](Row row, bool is_real) { *next = {token, row}, next += is_real; });
+          bits[at] = 0;
+        });
     count = next - placed_.data();
   }
   tiling.add_rows(rows, {placed_.data(), count});

@@ -27,12 +27,7 @@ class BlockTiler {
   void tile_spatial(const std::vector<Steps>& episodes, int gap, Tiling& tiling, Crew& crew);
 
  private:
-  struct Piece {
-    Steps steps;
-    Row first_row;
-  };
-
-  void tile_block(Row rows, Token merge_end, Tiling& tiling);
+  void tile_block(Token merge_end, Tiling& tiling);
   template <class Value>
   void place_atoms(const Value* values);
   void merge(Rule rule, Token child);
@@ -43,7 +38,7 @@ class BlockTiler {
   const Corpus& corpus_;
   const Vocabulary& vocabulary_;
   const std::vector<Token>& by_slot_;
-  std::vector<Piece> pieces_;
+  std::vector<int32_t> step_of_row_;
   std::vector<uint32_t> bitset_of_;  // by token; 0 for one that never occurred
   std::vector<Word> pool_;           // zero past the bitsets in use, and between blocks
   std::vector<Placed> placed_;

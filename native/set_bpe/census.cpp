@@ -9,12 +9,21 @@
 namespace tokexp::set_bpe {
 namespace {
 
-void keep_best(Census& census, size_t capacity) {
-  if (census.rules.size() <= capacity) return;
-  const auto last = census.rules.begin() + static_cast<ptrdiff_t>(capacity) - 1;
-  std::nth_element(census.rules.begin(), last, census.rules.end(), [](Rank a, Rank b) { return b < a; });
-  census.floor = *last;
-  census.rules.resize(capacity);
+constexpr size_t kSample = 2048;
+
+// Raises the floor to leave about `capacity` rules. Any floor gives the same merges, so a sample may choose it.
+void raise_floor(Census& census, size_t capacity) {
+  BigVector<Rank>& rules = census.rules;
+  const size_t every = rules.size() / kSample + 1;
+  std::vector<Rank> sample;
+  for (size_t at = 0; at < rules.size(); at += every) sample.push_back(rules[at]);
+  std::sort(sample.rbegin(), sample.rend());
+  // Rules of equal count are wanted at about the same time. They are parted only if they are too many.
+  const Rank last = sample[capacity / every];
+  const size_t too_many = capacity * 7 / 4 / every;
+  const bool ties_fit = too_many >= sample.size() || sample[too_many].count < last.count;
+  census.floor = std::max(census.floor, ties_fit ? Rank::lowest_with(last.count) : last);
+  rules.erase(std::remove_if(rules.begin(), rules.end(), [&](Rank rank) { return rank < census.floor; }), rules.end());
 }
 
 class CensusTaker {
@@ -46,7 +55,7 @@ class CensusTaker {
     std::copy_if(found_.begin(), found_.end(), std::back_inserter(census.rules),
                  [&](Rank rank) { return !(rank < census.floor); });
     found_.clear();
-    if (census.rules.size() > 2 * capacity) keep_best(census, capacity);
+    if (census.rules.size() > 2 * capacity) raise_floor(census, capacity);
     floor_ = census.floor;
   }
 
@@ -54,18 +63,10 @@ class CensusTaker {
 
  private:
   void sweep(Token token, int offset, uint32_t* counters) {
-    const uint32_t least = floor_.count;
-    for (Token first = 0; first < vocabulary_.size(); first += kStrideUnit) {
-      uint32_t* run = counters + first;
-      uint32_t highest = 0;
-      for (int at = 0; at < kStrideUnit; ++at) highest = std::max(highest, run[at]);
-      if (highest >= least) {
-        Word reached = 0;
-        for (int at = 0; at < kStrideUnit; ++at) reached |= uint32_t{run[at] >= least} << at;
-        for_each_bit(reached, 0, [&](Row at) { consider(token, first + static_cast<Token>(at), offset, run[at]); });
-      }
-      for (int at = 0; at < kStrideUnit; ++at) run[at] = 0;
-    }
+    for_each_where(
+        vocabulary_.size(), [counters, least = floor_.count](size_t other) { return counters[other] >= least; },
+        [&](size_t other) { consider(token, static_cast<Token>(other), offset, counters[other]); });
+    std::fill_n(counters, vocabulary_.size(), 0);
   }
 
   void consider(Token token, Token other, int offset, uint32_t count) {
@@ -105,7 +106,8 @@ Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std
     const std::lock_guard<std::mutex> guard(census_lock);
     takers[part]->hand_in(census, capacity);
   });
-  keep_best(census, capacity);
+
+  if (census.rules.size() > capacity + capacity / 4) raise_floor(census, capacity);
   return census;
 }
 

@@ -10,12 +10,12 @@ namespace tokexp::set_bpe {
 
 struct Census {
   Rank floor;
-  std::vector<Rank> rules;  // all that rank at or above the floor
+  BigVector<Rank> rules;  // all that rank at or above the floor
 };
 
 // Counts every rule, a token at a time, so that one small array holds the counters and threads share nothing.
-// The floor is raised from `least_count` as far as needed to keep at most `capacity` rules.
-// `instances` says how often each token is live.
+// The floor is raised from `least_count` as far as needed to keep about `capacity` rules, and never more than twice
+// that. `instances` says how often each token is live.
 Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std::vector<int64_t>& instances,
                    Neighbourhood around, uint32_t least_count, size_t capacity, Crew& crew);
 

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <memory>
 
+#include "core/big_vector.hpp"
+
 namespace tokexp::set_bpe {
 namespace {
 
@@ -68,7 +70,7 @@ class StepTable {
 
   void make_room(size_t more) {
     if (2 * (distinct_.steps.size() + more) <= slots_.size()) return;
-    std::vector<Slot> old(slots_.size() * (slots_.size() < (1 << 20) ? 4 : 2));
+    BigVector<Slot> old(slots_.size() * (slots_.size() < (1 << 20) ? 4 : 2));
     old.swap(slots_);
     for (const Slot& slot : old) {
       if (slot.kind != kFree) find(slot.hash, [](const Slot&) { return false; }) = slot;
@@ -107,7 +109,7 @@ class StepTable {
   }
 
   StepBytes bytes_;
-  std::vector<Slot> slots_ = std::vector<Slot>(4 * kBatch);
+  BigVector<Slot> slots_ = BigVector<Slot>(4 * kBatch);
   DistinctSteps distinct_;
 };
 

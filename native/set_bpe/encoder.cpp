@@ -15,7 +15,7 @@ struct Group {
   int64_t first_episode = 0;
   int64_t rows = 0;
   std::vector<Steps> episodes;
-  std::vector<Token> ids;
+  BigVector<Token> ids;
 };
 
 std::vector<Group> group_episodes(const Corpus& corpus, const Vocabulary& vocabulary) {
@@ -88,7 +88,7 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
                      for (size_t at = 0; at < group.episodes.size(); ++at)
                        result.ends[group.first_episode + at] += result.ids.size();
                      result.ids.insert(result.ids.end(), group.ids.begin(), group.ids.end());
-                     group.ids = std::vector<Token>();
+                     group.ids = BigVector<Token>();
                    }
                  });
   return result;

@@ -46,7 +46,9 @@ class Greedy {
       training_.counters["merge_seconds"] += watch.lap();
       training_.counters["rules"] = std::max(training_.counters["rules"], static_cast<double>(book.size()));
       if (stop) return *stop;
-      least_count = std::max<uint32_t>(book.floor().count / 4, 1);
+      // Gains fall about as one over the number of merges.
+      const double done = static_cast<double>(training_.merges.size()) / static_cast<double>(merges);
+      least_count = static_cast<uint32_t>(std::max(book.floor().count * std::max(done, 0.125) * 0.75, 1.0));
       if (vocabulary_.size() == size_before || capacity < kMostRules) capacity *= 2;
     }
     return Stop::kReached;
@@ -56,18 +58,23 @@ class Greedy {
   double question_seconds() const { return desks_[0].question_seconds; }
 
  private:
-  // A census should cost far more than keeping its rules does.
+  // Each merge spoils a few rules for every follower of a token, so so many must be in stock. But keeping a rule
+  // costs as much as dozens of visits, so where a census is cheap it is better to take another.
   size_t first_capacity(size_t merges) const {
-    double visits = 0;
-    for (const auto& shard : ground_.shards) visits += static_cast<double>(shard->live_tokens()) * shard->followers();
-    return std::max(std::min(std::max(static_cast<size_t>(visits / 256), 32 * merges), kMostRules), 2 * merges);
+    double tokens = 1, visits = 0;
+    for (const auto& shard : ground_.shards) {
+      tokens += static_cast<double>(shard->live_tokens());
+      visits += static_cast<double>(shard->live_tokens()) * shard->followers();
+    }
+    const double stock = 1.5 * std::max(visits / tokens, 24.0) * static_cast<double>(merges);
+    return std::max(std::min(static_cast<size_t>(std::min(stock, visits / 48)), kMostRules), 4 * merges);
   }
 
   RuleBook open_book(uint32_t least_count, size_t capacity) {
     const Census census =
         take_census(ground_.shards, vocabulary_, ground_.instances, ground_.around, least_count, capacity, crew_);
     ++training_.counters["censuses"];
-    return RuleBook(vocabulary_, ground_.around, census.floor, census.rules);
+    return RuleBook(vocabulary_, ground_.around, census.floor, {census.rules.data(), census.rules.size()}, crew_);
   }
 
   // Returns nothing if it takes a new census to go on.

@@ -16,20 +16,13 @@ std::vector<uint32_t> count_tokens(const Tiling& tiling, Token vocabulary_size) 
   return counts;
 }
 
-// Writes the rows of the words word_at(0) to word_at(words - 1), and up to two more values. Words hold few bits, and
-// how many cannot be predicted, so the first two are written without a branch.
+// Writes the rows of the words word_at(0) to word_at(words - 1), and perhaps one more value.
 template <class WordAt>
 size_t list_bits(size_t words, WordAt word_at, Row* rows) {
   Row* next = rows;
-  for (size_t index = 0; index < words; ++index) {
-    Word word = word_at(index);
-    for (int turn = 0; turn < 2; ++turn) {
-      *next = static_cast<Row>(index * 64 + __builtin_ctzll(word | Word{1} << 63));
-      next += word != 0;
-      word &= word - 1;
-    }
-    for_each_bit(word, index, [&](Row row) { *next++ = row; });
-  }
+  for_each_occupied(words, word_at, [&](size_t index, Word word) {
+    emit_bits(word, index, [&](Row row, bool is_real) { *next = row, next += is_real; });
+  });
   return next - rows;
 }
 
@@ -61,19 +54,22 @@ Occurrences::Set Occurrences::with_room(uint32_t count) const {
 Span<const Row> Occurrences::rows_of(Token token, std::vector<Row>& buffer) const {
   const Set& set = sets_[token];
   if (!set.is_dense()) return {set.rows.data(), set.size};
-  if (buffer.size() < set.size + 2) buffer.resize(set.size + 2);
+  if (buffer.size() < set.size + 1) buffer.resize(set.size + 1);
   vectorized([&] { list_bits(words_, [bits = set.bits.data()](size_t index) { return bits[index]; }, buffer.data()); });
   return {buffer.data(), set.size};
 }
 
 Span<const Row> Occurrences::matches(Rule rule) {
+  if (found_for_ == rule) return {found_.data(), found_count_};
   const Set &left = sets_[rule.left], &right = sets_[rule.right];
   const size_t most = std::min(left.size, right.size);
   if (most == 0) return {};
-  if (found_.size() < most + 2) found_.resize(most + 2);
+  if (found_.size() < most + 1) found_.resize(most + 1);
   size_t count = 0;
   vectorized([&] { count = intersect(left, right, rule.offset); });
-  return {found_.data(), rule.left == rule.right ? skip_overlaps(count, rule.offset) : count};
+  found_count_ = rule.left == rule.right ? skip_overlaps(count, rule.offset) : count;
+  found_for_ = rule;
+  return {found_.data(), found_count_};
 }
 
 size_t Occurrences::intersect(const Set& left, const Set& right, int offset) {
@@ -123,22 +119,31 @@ size_t Occurrences::skip_overlaps(size_t count, int offset) {
 Span<const Row> Occurrences::merge(Rule rule) {
   const Span<const Row> roots = matches(rule);
   Set child = with_room(static_cast<uint32_t>(roots.size));
-  if (roots.size) {
-    vectorized([&] {
-      remove(sets_[rule.left], roots, 0);
-      remove(sets_[rule.right], roots, rule.offset);
-      if (!child.is_dense()) std::copy(roots.begin(), roots.end(), child.rows.begin());
-      if (child.is_dense())
-        std::for_each(roots.begin(), roots.end(), [&](Row row) { set_bit(child.bits.data(), row); });
-    });
-    child.size = static_cast<uint32_t>(roots.size);
-  }
+  child.size = static_cast<uint32_t>(roots.size);
+  Set &left = sets_[rule.left], &right = sets_[rule.right];
+  vectorized([&] {
+    if (child.is_dense() && rule.offset == 0) {  // the parents are as frequent, so dense too
+      merge_within_rows(left.bits.data(), right.bits.data(), child.bits.data(), words_);
+    } else if (roots.size) {
+      remove(left, roots, 0);
+      remove(right, roots, rule.offset);
+      if (child.is_dense()) {
+        for (const Row row : roots) set_bit(child.bits.data(), row);
+      } else {
+        std::copy(roots.begin(), roots.end(), child.rows.begin());
+      }
+    }
+    left.size -= child.size;
+    right.size -= child.size;
+    list_if_rare(left);
+    list_if_rare(right);
+  });
   sets_.push_back(std::move(child));
+  found_for_.reset();
   return roots;
 }
 
 void Occurrences::remove(Set& set, Span<const Row> roots, int offset) {
-  set.size -= static_cast<uint32_t>(roots.size);
   if (!set.is_dense()) {
     auto kept = std::lower_bound(set.rows.begin(), set.rows.end(), roots[0] + offset), next = kept;
     for (const Row root : roots) {
@@ -149,8 +154,11 @@ void Occurrences::remove(Set& set, Span<const Row> roots, int offset) {
     return;
   }
   for (const Row root : roots) clear_bit(set.bits.data(), root + offset);
-  if (set.size > words_ / 2) return;
-  set.rows.resize(set.size + 2);
+}
+
+void Occurrences::list_if_rare(Set& set) {
+  if (!set.is_dense() || set.size > words_ / 2) return;
+  set.rows.resize(set.size + 1);
   list_bits(words_, [&](size_t index) { return set.bits[index]; }, set.rows.data());
   set.rows.resize(set.size);
   set.bits = std::vector<Word>();

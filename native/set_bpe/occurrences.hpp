@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "set_bpe/tiling.hpp"
@@ -54,11 +55,14 @@ class Occurrences {
   size_t probe(const std::vector<Row>& rows, int to_root, const Word* bits, int to_bit);
   size_t skip_overlaps(size_t count, int offset);
   void remove(Set& set, Span<const Row> roots, int offset);
+  void list_if_rare(Set& set);
 
   size_t words_ = 0;
   std::vector<Set> sets_;
   std::vector<Word> scratch_;  // all zero between calls
   std::vector<Row> found_;
+  size_t found_count_ = 0;
+  std::optional<Rule> found_for_;  // a self-rule is often measured, then merged
 };
 
 }  // namespace tokexp::set_bpe

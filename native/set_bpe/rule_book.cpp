@@ -2,18 +2,74 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
+
+#include "core/vectors.hpp"
 
 namespace tokexp::set_bpe {
 
-RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floor, const std::vector<Rank>& rules)
-    : vocabulary_(vocabulary), around_(around), floor_(floor), links_(vocabulary.size()) {
-  std::vector<uint32_t> ends(vocabulary.size());
-  for (const Rank& rank : rules) ++ends[rank.rule().left], ++ends[rank.rule().right];
-  for (Token token = 0; token < vocabulary.size(); ++token) {
-    links_[token].neighbours.reserve(ends[token]);
-    links_[token].rules.reserve(ends[token]);
+namespace {
+
+constexpr uint32_t kMergesBetweenCleanings = 4;
+
+// Whether around.token(index) == token, in a form that vectors can compute. Multiplying by the inverse of an odd
+// number, modulo 2^32, turns exactly its multiples into their small quotients.
+class HasToken {
+ public:
+  explicit HasToken(Neighbourhood around) : stride_(around.stride), most_(~uint32_t{0} / around.stride) {
+    const uint32_t odd = stride_ / kStrideUnit;
+    while (odd * inverse_ != 1) inverse_ *= 2 - odd * inverse_;  // Newton's method
   }
-  for (const Rank& rank : rules) add(rank);
+
+  bool operator()(uint32_t index, Token token) const {
+    const uint32_t product = (index + stride_ - token) * inverse_;
+    return (product / kStrideUnit | product % kStrideUnit * (~uint32_t{0} / kStrideUnit + 1)) <= most_;
+  }
+
+ private:
+  uint32_t stride_, most_, inverse_ = 1;
+};
+
+}  // namespace
+
+RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Span<const Rank> rules, Crew& crew)
+    : vocabulary_(vocabulary), around_(around), floor_(floor), links_(vocabulary.size()), has_entered_(rules.size) {
+  keys_.reserve(2 * rules.size);
+  counts_.reserve(2 * rules.size);
+  std::vector<uint32_t> ends(vocabulary.size());
+  for (const Rank& rank : rules) {
+    keys_.push_back(rank.key);
+    counts_.push_back(rank.count);
+    bar_ = std::max(bar_, rank.count + 1);
+    ++ends[rank.rule().left], ++ends[rank.rule().right];
+  }
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  const int parts = static_cast<int>(std::min<size_t>(crew.size(), rules.size / 16384 + 1));
+  const auto first_token = [&](int part) {
+    return static_cast<Token>(std::upper_bound(ends.begin(), ends.end(), 2 * rules.size * part / parts) - ends.begin());
+  };
+  crew.run(parts, [&](int part) { link(rules, ends, first_token(part), first_token(part + 1)); });
+}
+
+// Fills the lists of the tokens from `begin` to `end`. `ends` is the running sum of the lists' lengths.
+void RuleBook::link(Span<const Rank> rules, const std::vector<uint32_t>& ends, Token begin, Token end) {
+  for (Token token = begin; token < end; ++token) {
+    const uint32_t length = ends[token] - (token ? ends[token - 1] : 0);
+    links_[token].neighbours.resize(length);
+    links_[token].rules.resize(length);
+  }
+  std::vector<uint32_t> filled(end - begin);
+  const auto put = [&](Token token, uint32_t neighbour, uint32_t number) {
+    if (token < begin || token >= end) return;
+    const uint32_t at = filled[token - begin]++;
+    links_[token].neighbours[at] = neighbour;
+    links_[token].rules[at] = number;
+  };
+  for (uint32_t number = 0; number < rules.size; ++number) {
+    const Rule rule = rules[number].rule();
+    put(rule.left, around_.index(rule.offset, rule.right), number);
+    put(rule.right, around_.index(-rule.offset, rule.left), number);
+  }
 }
 
 void RuleBook::add(Rank rank) {
@@ -25,11 +81,13 @@ void RuleBook::add(Rank rank) {
   links_[rule.left].rules.push_back(number);
   links_[rule.right].neighbours.push_back(around_.index(-rule.offset, rule.left));
   links_[rule.right].rules.push_back(number);
-  if (rank.count >= bar_) {
-    contenders_.push({rank, number, 0});
-  } else {
-    waiting_.push_back(number);
-  }
+  has_entered_.push_back(false);
+  if (rank.count >= bar_) enter(number);
+}
+
+void RuleBook::enter(uint32_t rule) {
+  contenders_.push({{counts_[rule], keys_[rule]}, rule, 0});
+  has_entered_[rule] = true;
 }
 
 std::optional<Rank> RuleBook::best(const std::function<uint32_t(Rule)>& gain_of) {
@@ -56,27 +114,20 @@ std::optional<Rank> RuleBook::best(const std::function<uint32_t(Rule)>& gain_of)
     if (top.bound.count >= bar_ || is_self_rule) {
       contenders_.push(top);
     } else {
-      waiting_.push_back(top.rule);
+      has_entered_[top.rule] = false;
     }
   }
 }
 
 void RuleBook::lower_bar() {
-  uint32_t highest = contenders_.empty() ? 0 : contenders_.top().bound.count;
-  size_t kept = 0;
-  for (const uint32_t rule : waiting_) {
-    waiting_[kept] = rule;
-    kept += counts_[rule] >= floor_.count;
-    highest = std::max(highest, counts_[rule]);
-  }
-  waiting_.resize(kept);
-  bar_ = std::max(floor_.count, highest - highest / 4);
-  const auto promote = [&](uint32_t rule) {
-    if (counts_[rule] < bar_) return false;
-    contenders_.push({{counts_[rule], keys_[rule]}, rule, 0});
-    return true;
-  };
-  waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), promote), waiting_.end());
+  const uint32_t bar = bar_ = std::max(floor_.count, bar_ - bar_ / 4 - 1);
+  vectorized([&] {
+    for_each_where(
+        size(), [counts = counts_.data(), bar](size_t rule) { return counts[rule] >= bar; },
+        [&](size_t rule) {
+          if (!has_entered_[rule]) enter(static_cast<uint32_t>(rule));
+        });
+  });
 }
 
 Questions RuleBook::questions() {
@@ -100,15 +151,15 @@ void RuleBook::record(const uint32_t* answers) {
   const uint32_t* right_answers = answers + left.rules.size();
   const uint32_t* children = right_answers + right.rules.size();
 
-  find_child_rules(answers, children);
-  charge_inner_matches(rule.left, 0, children);
-  charge_inner_matches(rule.right, rule.offset, children);
-  if (rule.left == rule.right) {
-    for (size_t at = 0; at < left.rules.size(); ++at) counts_[left.rules[at]] -= right_answers[at];
-  } else {
+  vectorized([&] {
+    find_child_rules(answers, children);
+    charge_inner_matches(rule.left, 0, children);
+    charge_inner_matches(rule.right, rule.offset, children);
+    charge(left, answers);
     charge(right, right_answers);
-  }
-  charge(left, answers);
+  });
+  forget_dead_rules(left);
+  forget_dead_rules(right);
   for (const Rank& rank : child_rules_) add(rank);
 }
 
@@ -121,16 +172,17 @@ void RuleBook::find_child_rules(const uint32_t* answers, const uint32_t* childre
   const auto consider = [&](uint32_t count, Rule rule) {
     if (!(Rank::of(count, rule) < floor_)) child_rules_.push_back(Rank::of(count, rule));
   };
-  for (size_t at = 0; at < neighbours.size(); ++at) {
-    if (answers[at] < floor_.count) continue;
-    const int distance = around_.distance(neighbours[at]);
-    const Token other = around_.token(neighbours[at]);
-    if (distance > 0) {
-      consider(answers[at], {child, other, distance});
-    } else if (-distance <= longest_offset_to_child) {
-      consider(answers[at], {other, child, -distance});
-    }
-  }
+  for_each_where(
+      neighbours.size(), [answers, least = floor_.count](size_t at) { return answers[at] >= least; },
+      [&](size_t at) {
+        const int distance = around_.distance(neighbours[at]);
+        const Token other = around_.token(neighbours[at]);
+        if (distance > 0) {
+          consider(answers[at], {child, other, distance});
+        } else if (-distance <= longest_offset_to_child) {
+          consider(answers[at], {other, child, -distance});
+        }
+      });
   for (int offset = 1; offset <= longest_offset_to_child; ++offset) consider(children[offset], {child, child, offset});
 }
 
@@ -139,27 +191,36 @@ void RuleBook::find_child_rules(const uint32_t* answers, const uint32_t* childre
 void RuleBook::charge_inner_matches(Token end, int shift, const uint32_t* children) {
   const Rule merged = vocabulary_.rule(vocabulary_.size() - 1);
   const Links& links = links_[end];
-  for (size_t at = 0; at < links.rules.size(); ++at) {
+  const auto is_inner = [neighbours = links.neighbours.data(), merged, has = HasToken(around_)](size_t at) {
+    return int{has(neighbours[at], merged.left)} | int{has(neighbours[at], merged.right)};
+  };
+  for_each_where(links.rules.size(), is_inner, [&](size_t at) {
     const Token other = around_.token(links.neighbours[at]);
-    if (other != merged.left && other != merged.right) continue;
     const int distance = around_.distance(links.neighbours[at]);
-    if (distance < 0 || (distance == 0 && other < end)) continue;
+    if (distance < 0 || (distance == 0 && other < end)) return;
     if (other == merged.left) counts_[links.rules[at]] -= children[shift + distance];
     if (other == merged.right) counts_[links.rules[at]] -= children[std::abs(shift + distance - merged.offset)];
-  }
+  });
 }
 
-// Takes off the matches that lost one end, and forgets dead rules.
-void RuleBook::charge(Links& links, const uint32_t* answers) {
-  uint32_t *rules = links.rules.data(), *neighbours = links.neighbours.data(), *counts = counts_.data();
-  const uint32_t least = floor_.count;
+// Takes off the matches that lost one end.
+void RuleBook::charge(const Links& links, const uint32_t* answers) {
+  for_each_where(
+      links.rules.size(), [answers](size_t at) { return answers[at] != 0; },
+      [answers, rules = links.rules.data(), counts = counts_.data()](size_t at) { counts[rules[at]] -= answers[at]; });
+}
+
+// Only now and then: this reads every count, and the shards' caches lose the list.
+void RuleBook::forget_dead_rules(Links& links) {
+  if (++links.merges % kMergesBetweenCleanings != 0) return;
+  uint32_t *rules = links.rules.data(), *neighbours = links.neighbours.data();
+  const uint32_t least = floor_.count, *counts = counts_.data();
   size_t kept = 0;
   for (size_t at = 0; at < links.rules.size(); ++at) {
     const uint32_t rule = rules[at];
-    const uint32_t count = counts[rule] -= answers[at];
     rules[kept] = rule;
     neighbours[kept] = neighbours[at];
-    kept += count >= least;
+    kept += counts[rule] >= least;
   }
   links.rules.resize(kept);
   links.neighbours.resize(kept);

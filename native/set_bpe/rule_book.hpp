@@ -12,6 +12,8 @@
 #include <queue>
 #include <vector>
 
+#include "core/big_vector.hpp"
+#include "core/crew.hpp"
 #include "set_bpe/vocabulary.hpp"
 
 namespace tokexp::set_bpe {
@@ -71,7 +73,7 @@ struct Questions {
 
 class RuleBook {
  public:
-  RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floor, const std::vector<Rank>& rules);
+  RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Span<const Rank> rules, Crew& crew);
 
   size_t size() const { return counts_.size(); }
   const Rank& floor() const { return floor_; }
@@ -91,6 +93,7 @@ class RuleBook {
   struct Links {
     std::vector<uint32_t> neighbours;  // the other end, as an index of the Neighbourhood
     std::vector<uint32_t> rules;
+    uint32_t merges = 0;
   };
 
   struct Contender {
@@ -101,22 +104,25 @@ class RuleBook {
     bool operator<(const Contender& other) const { return bound < other.bound; }
   };
 
+  void link(Span<const Rank> rules, const std::vector<uint32_t>& ends, Token begin, Token end);
   void add(Rank rank);
+  void enter(uint32_t rule);
   void lower_bar();
   void find_child_rules(const uint32_t* answers, const uint32_t* children);
   void charge_inner_matches(Token end, int shift, const uint32_t* children);
-  void charge(Links& links, const uint32_t* answers);
+  void charge(const Links& links, const uint32_t* answers);
+  void forget_dead_rules(Links& links);
 
   const Vocabulary& vocabulary_;
   Neighbourhood around_;
   Rank floor_;
-  std::vector<uint64_t> keys_;
-  std::vector<uint32_t> counts_;  // exact while at least the floor's; below it, a rule is dead
+  BigVector<uint64_t> keys_;
+  BigVector<uint32_t> counts_;  // exact while at least the floor's; below it, a rule is dead
   std::vector<Links> links_;
   // Most rules die without coming near the top. Only those that reach the bar pay for a place in the heap.
   std::priority_queue<Contender> contenders_;
-  std::vector<uint32_t> waiting_;
-  uint32_t bar_ = ~uint32_t{0};
+  std::vector<uint8_t> has_entered_;
+  uint32_t bar_ = 0;
   std::vector<uint32_t> child_questions_;
   std::vector<Rank> child_rules_;
 };

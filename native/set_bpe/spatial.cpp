@@ -63,7 +63,7 @@ class SpatialShard final : public Shard {
     for_each_row(occurrences_.rows_of(token, tally.rows), tally.pacer, [&](Row row, uint32_t weight) {
       const Id* ids = &grid_[row * width];
       if (tally.lists_touched) std::copy(ids + first, ids + width, std::back_inserter(tally.touched));
-      for (size_t slot = first; slot < width; ++slot) counters[ids[slot]] += weight;
+      add_to(counters, {ids + first, width - first}, weight);
     });
   }
 
@@ -75,11 +75,16 @@ class SpatialShard final : public Shard {
       Id* ids = &grid_[row * width];
       ids[kept] = static_cast<Id>(child);
       ids[freed] = hole;
-      for (size_t slot = 0; slot < width; ++slot) counters[ids[slot]] += weight;
+      add_to(counters, {ids, width}, weight);
     });
   }
 
  private:
+  static void add_to(uint32_t* counters, Span<const Id> ids, uint32_t weight) {
+#pragma GCC unroll 4
+    for (const Id id : ids) counters[id] += weight;
+  }
+
   Token empty(size_t slot) const { return first_empty_ + static_cast<Token>(slot); }
 
   template <class Visit>
@@ -98,7 +103,7 @@ class SpatialShard final : public Shard {
   size_t width_;
   Token first_empty_;
   std::vector<uint32_t> weights_;
-  std::vector<Id> grid_;
+  BigVector<Id> grid_;
   std::vector<uint32_t> instances_;
   Occurrences occurrences_;
 };
@@ -114,7 +119,7 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_e
     built[index] = std::visit(build, corpus.values);
   });
   const Neighbourhood around{0, Neighbourhood::stride_for(first_empty + vocabulary.width())};
-  Ground ground{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 128};
+  Ground ground{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32};
   for (auto& shard : built) {
     for (Token token = 0; token < vocabulary.size(); ++token)
       ground.instances[token] += shard->first_instances()[token];

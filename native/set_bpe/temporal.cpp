@@ -27,6 +27,7 @@ class TemporalShard final : public Shard {
       for (uint32_t at = starts_[row]; at < starts_[row + 1]; ++at) entries_[at] = entry(row, entries_[at]);
     }
     followers_ = static_cast<double>(entries_.size()) / rows * around.reach;
+    per_row_ = 16 * entries_.size() / rows;
   }
 
   int64_t live_tokens() const override { return static_cast<int64_t>(entries_.size()); }
@@ -46,7 +47,7 @@ class TemporalShard final : public Shard {
           if (counters[one - origin]++ == 0) tally.touched.push_back(one - origin);
         }
       } else {
-        for (const Token one : run) ++counters[one - origin];
+        count(run, origin, counters);
       }
       tally.pacer.advance(run.size + 1);
     }
@@ -65,12 +66,17 @@ class TemporalShard final : public Shard {
       }
       const Span<const Token> run = rows_between(root - around_.reach, root + ahead);
       const uint32_t origin = origin_of(root);
-      for (const Token one : run) ++counters[one - origin];
+      count(run, origin, counters);
       pacer.advance(run.size);
     }
   }
 
  private:
+  static void count(Span<const Token> run, uint32_t origin, uint32_t* counters) {
+#pragma GCC unroll 4
+    for (const Token one : run) ++counters[one - origin];
+  }
+
   Token entry(Row row, Token token) const { return static_cast<Token>(row * around_.stride + token); }
   uint32_t origin_of(Row root) const { return (root - around_.reach) * around_.stride; }
 
@@ -85,23 +91,24 @@ class TemporalShard final : public Shard {
   }
 
   // In two steps, since where a run starts is itself far away in memory.
-  void prefetch(Span<const Row> roots, size_t at, int first, int last) const {
+  // Inlined by force, or gcc drops the call as having no effect.
+  __attribute__((always_inline)) void prefetch(Span<const Row> roots, size_t at, int first, int last) const {
     const Row later = roots[std::min(at + 2 * kPrefetchAhead, roots.size - 1)];
     __builtin_prefetch(&starts_[later + first]);
     __builtin_prefetch(&starts_[later + last + 1]);
     const Row soon = roots[std::min(at + kPrefetchAhead, roots.size - 1)];
     const Span<const Token> run = rows_between(soon + first, soon + last);
-    const size_t lines =
-        std::min<size_t>(static_cast<size_t>(followers_) * (last - first + 1) / around_.reach / 16 + 2, 16);
+    const size_t lines = std::min<size_t>(per_row_ * (last - first + 1) / 256 + 2, 16);
     for (size_t line = 0; line < lines; ++line) __builtin_prefetch(run.data + std::min(line * 16, run.size));
   }
 
   Neighbourhood around_;
   Token hole_;
   Occurrences occurrences_;
-  std::vector<Token> entries_;
-  std::vector<uint32_t> starts_;
+  BigVector<Token> entries_;
+  BigVector<uint32_t> starts_;
   double followers_;
+  size_t per_row_;  // tokens, in sixteenths
 };
 
 // Each episode goes to the shard that has least so far. Neighbours, which tend to be alike, thus part, and every
@@ -137,9 +144,13 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead
 
   const std::vector<std::vector<Steps>> shares = deal_episodes(corpus, options.shards, reach);
   const std::vector<Token> by_slot = vocabulary.tokens_by_slot();
-  Ground ground{Shards(shares.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 24};
+  Ground ground{Shards(shares.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
   crew.for_each(static_cast<int64_t>(shares.size()), [&](int64_t index, int) {
     Tiling tiling;
+    int64_t rows = reach;
+    for (const Steps episode : shares[index]) rows += episode.size() + reach;
+    tiling.starts.reserve(rows + 1);
+
     tiling.add_empty_rows(reach);
     BlockTiler(corpus, vocabulary, by_slot).tile_spatial(shares[index], reach, tiling, crew);
     ground.shards[index] = std::make_unique<TemporalShard>(std::move(tiling), vocabulary.size(), around, hole, crew);

@@ -4,10 +4,12 @@
 // inside one episode without any test for the boundary.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <vector>
 
+#include "core/big_vector.hpp"
 #include "core/types.hpp"
 
 namespace tokexp::set_bpe {
@@ -23,8 +25,8 @@ struct Placed {
 
 // Row r holds tokens[starts[r] : starts[r + 1]], in the order of their slots.
 struct Tiling {
-  std::vector<Token> tokens;
-  std::vector<uint32_t> starts{0};
+  BigVector<Token> tokens;
+  BigVector<uint32_t> starts{0};
 
   Row rows() const { return static_cast<Row>(starts.size() - 1); }
 
@@ -55,6 +57,41 @@ inline Word bits_from(const Word* words, int shift) { return words[0] >> shift |
 template <class Visit>
 void for_each_bit(Word word, size_t word_index, Visit&& visit) {
   for (; word; word &= word - 1) visit(static_cast<Row>(word_index * 64 + __builtin_ctzll(word)));
+}
+
+// Moves the rows that both sets have to `roots`. Returns whether there are any.
+inline bool merge_within_rows(Word* __restrict left, Word* __restrict right, Word* __restrict roots, size_t words) {
+  Word any = 0;
+  for (size_t at = 0; at < words; ++at) {
+    const Word both = left[at] & right[at];
+    any |= roots[at] = both;
+    left[at] ^= both;
+    right[at] ^= both;
+  }
+  return any != 0;
+}
+
+// Calls visit(index, word) for those of word_at(0) to word_at(count - 1) that are not zero. Which they are cannot be
+// predicted, so vector compares find them, not branches.
+template <class WordAt, class Visit>
+void for_each_occupied(size_t count, WordAt word_at, Visit visit) {
+  Word words[64];
+  for (size_t first = 0; first < count; first += 64) {
+    const size_t size = std::min<size_t>(64, count - first);
+    Word occupied = 0;
+    for (size_t at = 0; at < size; ++at) occupied |= Word{(words[at] = word_at(first + at)) != 0} << at;
+    for_each_bit(occupied, 0, [&](Row at) { visit(first + at, words[at]); });
+  }
+}
+
+// Emits the rows of a word that is not zero, as emit(row, is_real). Most words hold one or two, so the second is
+// emitted without a branch, and is to be overwritten if it is not real.
+template <class Emit>
+void emit_bits(Word word, size_t word_index, Emit emit) {
+  emit(static_cast<Row>(word_index * 64 + __builtin_ctzll(word)), true);
+  word &= word - 1;
+  emit(static_cast<Row>(word_index * 64 + __builtin_ctzll(word | Word{1} << 63)), word != 0);
+  for_each_bit(word & (word - 1), word_index, [&](Row row) { emit(row, true); });
 }
 
 }  // namespace tokexp::set_bpe

@@ -17,6 +17,10 @@ struct Rule {
   Token left;
   Token right;
   int32_t offset;
+
+  bool operator==(const Rule& other) const {
+    return left == other.left && right == other.right && offset == other.offset;
+  }
 };
 
 struct Shape {
@@ -34,7 +38,7 @@ class Vocabulary {
   Token add(Rule rule);
 
   int width() const { return static_cast<int>(first_atoms_.size()) - 1; }
-  Token first_atom(int dimension) const { return first_atoms_[dimension]; }
+  const Token& first_atom(int dimension) const { return first_atoms_[dimension]; }
   Token bins(int dimension) const { return first_atoms_[dimension + 1] - first_atoms_[dimension]; }
   Token atom_count() const { return first_atoms_.back(); }
   Token size() const { return static_cast<Token>(shapes_.size()); }

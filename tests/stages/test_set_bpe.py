@@ -36,8 +36,7 @@ NO_RULES = np.empty((0, 3), np.int64)
 @pytest.fixture
 def shard_per_thread(monkeypatch):
     """However small the corpus and the machine."""
-    monkeypatch.setattr(stages, "CELLS_PER_SHARD", 1)
-    monkeypatch.setattr(limits, "usable_cores", lambda: 8)
+    monkeypatch.setattr(stages, "shard_count", lambda tokens, merges, threads: threads)
 
 
 def assert_like_twin(bins, episodes, *sizes, **more):
@@ -98,6 +97,15 @@ def test_a_self_rule_is_ranked_by_its_gain():
     assert rows(train(pack(episodes, [3]), 3, 5, 2).merges) == [[1, 2, 1, 3], [0, 0, 1, 2]]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_tokens_that_turn_from_frequent_to_rare(shard_per_thread, seed):
+    # With thousands of steps, self-rules and others take tokens from bitsets to lists.
+    bins = [12, 2]
+    assert_like_twin(
+        bins, sticky_episodes(seed, bins, [1500, 700], stay=0.97), 14 + 3 * seed, 60, 3, threads=1 + seed % 2
+    )
+
+
 def test_more_than_64_dimensions():
     bins = [2] * 70
     assert_like_twin(bins, sticky_episodes(0, bins, [6, 5], stay=0.9, absent=0.1), 200, 230, 3)
@@ -145,25 +153,30 @@ def test_identical_at_1_to_8_threads(shard_per_thread):
 
 
 @pytest.mark.parametrize("variable", ["TOKEXP_PORTABLE", "OMP_THREAD_LIMIT"])
-def test_identical_without_wide_vectors_and_in_a_shrunken_team(variable):
+def test_identical_without_wide_vectors_and_in_a_shrunken_team(shard_per_thread, variable):
     script = """
 from support.set_bpe import digest, pack, sticky_episodes, train
 from tokexp._native import set_bpe as native
 from tokexp.stages import set_bpe as stages
-stages.CELLS_PER_SHARD = 1
+stages.shard_count = lambda tokens, merges, threads: threads
 cells = pack(sticky_episodes(4, [4] * 5, [3000, 20, 700] * 3), [4] * 5)
 tokenizer = train(cells, 120, 400, 70, 4)
 outcome = digest(tokenizer.merges), hash(tuple(tokenizer.encode_cells(cells).ids.tolist()))
 """
     here = {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "CELLS_PER_SHARD", 1)
-        exec(script, here)
+    exec(script, here)
     command = [sys.executable, "-c", f"{script}print(outcome); print(native.has_wide_vectors())"]
     printed = subprocess.check_output(
         command, env=os.environ | {variable: "1"}, cwd=Path(__file__).parents[1], text=True
     )
     assert printed.splitlines() == [str(here["outcome"]), str(native.has_wide_vectors() and "OMP" in variable)]
+
+
+def test_shards_follow_the_work_and_never_outnumber_the_cores(monkeypatch):
+    monkeypatch.setattr(limits, "usable_cores", lambda: 16)
+    assert stages.shard_count(100_000, 2048, threads=8) == 1
+    assert stages.shard_count(10**9, 2048, threads=8) == 8
+    assert stages.shard_count(10**9, 2048, threads=64) == 16
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tokexp.settings import Settings
 from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
 
 # With less, a thread's part of one merge is shorter than handing it over takes.
-CELLS_PER_SHARD = 400_000
+TOKENS_PER_SHARD_AND_MERGE = 200
 
 _STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
 
@@ -25,6 +25,17 @@ _STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
 def rule_rows(table: pl.DataFrame) -> NDArray[np.int64]:
     """The (left, right, offset) rows that the native core takes. It refuses the -1 that stands for a null."""
     return np.stack([table[name].fill_null(-1).to_numpy() for name in ("left", "right", "offset")], axis=1)
+
+
+def shard_count(live_tokens: int, merge_count: int, threads: int) -> int:
+    """How many threads apply each merge. Those beyond the cores would take turns, so they only join the census."""
+    worthwhile = live_tokens // (TOKENS_PER_SHARD_AND_MERGE * max(merge_count, 1024))
+    return max(min(threads, limits.usable_cores(), worthwhile), 1)
+
+
+def _live_tokens(given: StageInput[Cells]) -> int:
+    """At most: absent cells count too."""
+    return given.atomized.material.values.size - int(given.merges["gain"].sum())
 
 
 def _run_spatial(given: StageInput[Cells]) -> StageResult:
@@ -47,8 +58,7 @@ def _run_temporal(given: StageInput[Cells]) -> StageResult:
     settings, cells = given.settings, given.atomized.material
     lookahead = _lookahead(settings)
     reach = min(lookahead, int(lengths_of(cells.ends).max(initial=1))) - 1
-    tokens = cells.values.size - int(given.merges["gain"].sum())
-    needed = 20 * tokens + 8 * (len(cells.values) + reach * len(cells))
+    needed = 20 * _live_tokens(given) + 8 * (len(cells.values) + reach * len(cells))
     train = partial(native.train_temporal, lookahead=lookahead)
     return _train("temporal", train, given, settings.training_limit, needed, reach)
 
@@ -57,9 +67,8 @@ def _train(
     stage: str, train: Callable[..., Any], given: StageInput[Cells], limit: int, corpus_bytes: int, reach: int
 ) -> StageResult:
     settings, cells, threads = given.settings, given.atomized.material, given.settings.thread_count
-    # Threads beyond the cores would take turns at each merge, so they only join the census.
-    shards = max(min(threads, limits.usable_cores(), cells.values.size // CELLS_PER_SHARD), 1)
-    tokens = min(limit, given.next_token + cells.values.size)
+    shards = shard_count(_live_tokens(given), limit - given.next_token, threads)
+    tokens = min(limit, given.next_token + _live_tokens(given))
     token_bytes = 400 + shards * (64 + 4 * (3 * reach + 1)) + threads * 4 * (reach + 1)
     limits.require_memory(
         corpus_bytes + tokens * token_bytes,
