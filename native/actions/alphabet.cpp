@@ -50,6 +50,7 @@ void Rows<T>::check() const {
 
 template struct Rows<int32_t>;
 template struct Rows<int64_t>;
+template struct Rows<double>;
 
 Alphabet::Alphabet(std::vector<int32_t> low, std::vector<int32_t> width, int32_t line)
     : low_(std::move(low)), width_(std::move(width)), line_(line) {
@@ -58,6 +59,12 @@ Alphabet::Alphabet(std::vector<int32_t> low, std::vector<int32_t> width, int32_t
     is_sound = width_[column] > 0 && width_[column] <= kMaxWidth && low_[column] <= 0 && low_[column] > -width_[column];
   }
   if (!is_sound) refuse("The quantizer's alphabet is damaged. Restore the run folder from a copy.");
+}
+
+void Alphabet::require_bins(const std::vector<int32_t>& given) const {
+  bool is_same = given.size() == columns();
+  for (size_t column = 0; is_same && column < columns(); ++column) is_same = given[column] == bins(column);
+  if (!is_same) refuse("The quantizer does not fit the tokenizer's alphabet. Restore the run folder from a copy.");
 }
 
 void Alphabet::spell_step(const int64_t* levels, const bool* active, std::vector<int32_t>& cells) const {

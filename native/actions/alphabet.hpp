@@ -50,6 +50,8 @@ class Alphabet {
   bool is_stop(size_t column, int32_t bin) const { return bin == width_[column] + kJumpDigits; }
   bool is_digit(size_t column, int32_t bin) const { return !is_ordinary(column, bin) && !is_stop(column, bin); }
 
+  void require_bins(const std::vector<int32_t>& bins) const;
+
   // `active` is [sequences, columns]. With `trim`, the stop bin is used where there is one.
   OwnedRows<int32_t> spell(const Rows<int64_t>& levels, Span<const bool> active, bool trim) const;
 

@@ -1,6 +1,8 @@
 #include <pybind11/stl.h>
 
 #include "actions/alphabet.hpp"
+#include "actions/cursor.hpp"
+#include "actions/search.hpp"
 #include "bindings/convert.hpp"
 
 namespace {
@@ -35,7 +37,7 @@ PYBIND11_MODULE(actions, module) {
   module.attr("JUMP_DIGITS") = kJumpDigits;
   module.attr("MAX_JUMP_ROWS") = kMaxJumpRows;
 
-  py::class_<Alphabet>(module, "Alphabet")
+  py::class_<Alphabet, std::shared_ptr<Alphabet>>(module, "Alphabet")
       .def(py::init<std::vector<int32_t>, std::vector<int32_t>, int32_t>())
       .def("spell",
            [](const Alphabet& self, const Array<int64_t>& levels, const Array<int64_t>& ends, const Array<bool>& active,
@@ -46,5 +48,43 @@ PYBIND11_MODULE(actions, module) {
       .def("read", [](const Alphabet& self, const Array<int32_t>& cells, const Array<int64_t>& ends, int64_t steps) {
         const auto rows = rows_of(cells, ends);
         return to_matrix(without_gil([&] { return self.read(rows, steps); }), self.columns());
+      });
+
+  py::class_<Shapes, std::shared_ptr<Shapes>>(module, "Shapes")
+      .def(py::init([](const Array<int32_t>& rows, const Array<int64_t>& ends, std::vector<int32_t> bins, bool runs) {
+        return std::make_shared<Shapes>(view(rows), view(ends), std::move(bins), runs);
+      }));
+
+  // A cursor changes, so it keeps the GIL: its calls take microseconds.
+  py::class_<Cursor>(module, "Cursor")
+      .def(py::init([](std::shared_ptr<Shapes> shapes, std::shared_ptr<Alphabet> alphabet, const Array<bool>& active,
+                       int64_t steps) { return Cursor(std::move(shapes), std::move(alphabet), view(active), steps); }),
+           py::arg("shapes").none(false), py::arg("alphabet"), py::arg("active"), py::arg("steps"))
+      .def("is_done", &Cursor::is_done)
+      .def("copy", [](const Cursor& self) { return self; })
+      .def("extend",
+           [](Cursor& self, const Array<Token>& ids) {
+             for (const Token token : view(ids)) self.push(token);
+           })
+      .def("allowed", [](const Cursor& self) {
+        Array<bool> mask(self.vocab_size());
+        self.allowed({mask.mutable_data(), static_cast<size_t>(mask.size())});
+        return mask;
+      });
+
+  py::class_<Search>(module, "Search")
+      .def(py::init([](std::shared_ptr<Shapes> shapes, std::shared_ptr<Alphabet> alphabet, int order, double radius,
+                       double weight, int64_t stride, int64_t period, int beam, double margin) {
+        if (!shapes || !alphabet) refuse("A search needs shapes and an alphabet.");
+        return Search(std::move(shapes), std::move(alphabet), {order, radius, weight, stride, period, beam, margin});
+      }))
+      .def("run", [](const Search& self, const Array<int32_t>& cells, const Array<int64_t>& cell_ends,
+                     const Array<double>& residuals, const Array<int64_t>& residual_ends, const Array<Token>& ids,
+                     const Array<int64_t>& id_ends, int threads) {
+        const auto cell_rows = rows_of(cells, cell_ends);
+        const auto residual_rows = rows_of(residuals, residual_ends);
+        const PlainIds plain{view(ids), view(id_ends)};
+        Monitor monitor = python_monitor();
+        return to_tuple(without_gil([&] { return self.run(cell_rows, residual_rows, plain, threads, monitor); }));
       });
 }

@@ -11,3 +11,37 @@ class Alphabet:
     def __init__(self, low: list[int], width: list[int], line: int) -> None: ...
     def spell(self, levels: _Int64, ends: _Int64, active: NDArray[np.bool_], trim: bool) -> tuple[_Int32, _Int64]: ...
     def read(self, cells: _Int32, ends: _Int64, steps: int) -> tuple[_Int64, _Int64]: ...
+
+class Shapes:
+    def __init__(self, rows: _Int32, ends: _Int64, bins: list[int], are_runs: bool) -> None: ...
+
+class Cursor:
+    def __init__(self, shapes: Shapes, alphabet: Alphabet | None, active: NDArray[np.bool_], steps: int) -> None: ...
+    def is_done(self) -> bool: ...
+    def copy(self) -> Cursor: ...
+    def extend(self, ids: _Int32) -> None: ...
+    def allowed(self) -> NDArray[np.bool_]: ...
+
+class Search:
+    def __init__(
+        self,
+        shapes: Shapes,
+        alphabet: Alphabet,
+        order: int,
+        radius: float,
+        weight: float,
+        stride: int,
+        period: int,
+        beam: int,
+        margin: float,
+    ) -> None: ...
+    def run(
+        self,
+        cells: NDArray[np.signedinteger],
+        cell_ends: _Int64,
+        residuals: NDArray[np.float64],
+        residual_ends: _Int64,
+        ids: _Int32,
+        id_ends: _Int64,
+        threads: int,
+    ) -> tuple[_Int32, _Int64]: ...

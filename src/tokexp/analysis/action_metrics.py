@@ -111,6 +111,8 @@ def _check_promise(tokenizer: ActionTokenizer, error: Floats, chunks: Chunks, ce
     # The transform is orthonormal, so a chunk's squared error is that of its rounded coefficients.
     squared = np.add.reduceat(np.nansum(error**2, axis=1), starts_of(chunks.ends))
     allowed = lengths_of(chunks.ends) * error.shape[1] * (options.spacing / 2) ** 2
+    if tokenizer.encoder.name == "search":  # it may spend error on saving tokens, of which there are at most the cells
+        allowed += tokenizer.encoder.cost_of_token(options) * lengths_of(cells.ends) * len(cells.bins)
     if (excess := (squared / allowed).max()) > 1 + _ROUNDING:
         raise RoundTripError(f"A decoded chunk's squared error is {excess:g} times what the quantizer allows.")
 

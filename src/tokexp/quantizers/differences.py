@@ -17,7 +17,8 @@ Levels = NDArray[np.int64]
 _FAR = 2**51
 _LARGEST = np.finfo(np.float64).max
 _LARGEST_BITS = int(_LARGEST.view(np.int64))
-ROUNDING = 1e-9  # the share of the tolerance that float rounding may add to it
+_FINE = 2**26  # up to this many spacings from zero, neighbouring points decode without noticeable rounding
+_ROUNDING = 1e-9  # the share of the tolerance that float rounding may add to it
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,21 @@ class Differences:
     start: Floats  # [D]
 
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
-        """The levels, and what rounding left over in grid spacings: NaN where a value is kept bit for bit."""
+        """The levels, and what rounding left over in grid spacings: NaN where a search must not move a value."""
         values = chunks.values
         with np.errstate(all="ignore"):
             origin = self._origin(chunks.context, chunks.ends)
             nearest = np.rint((values - origin) / self.spacing)
             residuals = (values - (origin + nearest * self.spacing)) / self.spacing
             points = nearest.astype(np.int64)
-        unusual = ~((np.abs(residuals) <= 0.5 + ROUNDING / 4) & (np.abs(nearest) < _FAR))
+            is_coarse = np.abs(values) / self.spacing + np.abs(nearest) > _FINE
+        unusual = ~((np.abs(residuals) <= 0.5 + _ROUNDING / 4) & (np.abs(nearest) < _FAR))
         if unusual.any():
             absent = np.isnan(rest := values[unusual])
             far = np.where(rest < 0, -1, 1) * (np.abs(rest).view(np.int64) + _FAR)
             points[unusual] = np.where(absent, 0, far)
             residuals[unusual] = np.where(absent, 0, np.nan)
+        residuals[is_coarse] = np.nan
         starts = starts_of(chunks.ends)
         for _ in range(self.order):
             firsts = points[starts]

@@ -64,7 +64,7 @@ class Quantizer:
             _check_arrays(self.settings, self.chunk, state.arrays)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The quantizer is damaged ({error}). Restore the run folder from a copy.") from error
-        arrays = state.arrays
+        self.state, arrays = state, state.arrays
         self.unit: Floats = arrays["unit"]  # one normalised unit of each dimension
         self.start: Floats = arrays["start"]  # stands in for a missing context
         self.width = len(self.unit)
@@ -115,7 +115,7 @@ def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDA
         array = arrays[name]
         if array.shape != shape or array.dtype != (np.float64 if name in floats else np.int64):
             raise ValueError(f"{name} has the wrong shape or type")
-        if not (np.isfinite(array) if name in floats else (-(2**31) < array) & (array < 2**31)).all():
+        if not (np.isfinite(array) if name in floats else (array > -(2**31)) & (array < 2**31)).all():
             raise ValueError(f"{name} is out of range")
     if (arrays["unit"] <= 0).any():
         raise ValueError("a unit is not positive")

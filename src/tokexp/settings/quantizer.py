@@ -75,9 +75,16 @@ class QuantizerSettings(Section):
 
 class EncoderSettings(Section):
     name: Literal["merges", "search"] = "merges"
-    token_cost: float | None = Field(None, ge=0, description="squared error that one token is worth (search on dct)")
+    token_cost: float | None = Field(
+        None, ge=0, description="squared error that one token is worth; null is 1 / scale² (search on dct)"
+    )
+    beam: int = Field(4, ge=1, le=1024, description="partial sequences kept side by side (search)")
+    retrain: int = Field(0, ge=0, le=100, description="times to train again on the searched encodings (search)")
+
+    def cost_of_token(self, quantizer: QuantizerSettings) -> float:
+        return quantizer.spacing**2 if self.token_cost is None else self.token_cost
 
     @property
     def shapes_training(self) -> bool:
         """Whether the merges depend on these settings, and so on the whole vocabulary's size."""
-        return False
+        return self.name == "search" and self.retrain > 0

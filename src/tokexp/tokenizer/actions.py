@@ -1,12 +1,14 @@
 """The tokenizer of real-valued actions: a quantizer in front of a tokenizer of cells."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tokexp._native import actions as native
 from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, Episodes, IdSequences, lengths_of, pieces
 from tokexp.errors import InputError
@@ -14,8 +16,10 @@ from tokexp.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.quantizers.quantizer import Quantizer
 from tokexp.settings.quantizer import EncoderSettings
 from tokexp.sources import episodes_from
+from tokexp.tokenizer.actions_search import ActionSearch
 from tokexp.tokenizer.base import Tokenizer
-from tokexp.tokenizer.cells import ActiveDims, CellTokenizer, active_masks
+from tokexp.tokenizer.cells import ActiveDims, CellTokenizer, active_mask, active_masks
+from tokexp.tokenizer.sampling import Cursor, check_steps
 
 
 class ActionTokenizer(Tokenizer):
@@ -26,6 +30,10 @@ class ActionTokenizer(Tokenizer):
         self.cells = cells
         self.encoder = encoder
         self.merges = cells.merges
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Data loaders send their tokenizer to worker processes."""
+        return build_action_tokenizer, (self.quantizer.state, self.cells, self.encoder)
 
     @property
     def threads(self) -> int | None:
@@ -73,7 +81,26 @@ class ActionTokenizer(Tokenizer):
         active = active_masks(active_dims, len(batch), self.quantizer.width)
         return pieces(*self.decode_chunks(IdSequences.from_lists(batch), self._pack_contexts(context, active), active))
 
+    def allowed_next(self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None) -> NDArray[np.bool_]:
+        """The ids after which the sequence can still end with just `steps` steps. All false once it has."""
+        return self.cursor(steps, active_dims=active_dims).extend(ids).allowed()
+
+    def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
+        """`allowed_next` for a sampling loop."""
+        quantizer, steps = self.quantizer, check_steps(steps)
+        if quantizer.fixed_steps not in (None, steps):
+            raise InputError(f"This tokenizer codes chunks of {quantizer.fixed_steps} steps. Ask for just that many.")
+        active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
+        rows = steps * quantizer.layout.rows_per_step
+        return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, rows))
+
+    @cached_property
+    def _search(self) -> ActionSearch:
+        return ActionSearch(self.quantizer, self.cells, self.encoder)
+
     def encode_chunks(self, chunks: Chunks) -> IdSequences:
+        if self.encoder.name == "search":
+            return self._search.encode(chunks)
         return self.cells.encode_cells(self.quantizer.quantize(chunks))
 
     def decode_chunks(self, sequences: IdSequences, context: Floats, active: NDArray[np.bool_]) -> tuple[Floats, Ends]:

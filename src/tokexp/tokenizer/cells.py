@@ -2,15 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tokexp import limits
+from tokexp._native import actions as native
 from tokexp.corpus import Cells, IdSequences, ends_of, pieces
 from tokexp.errors import InputError
 from tokexp.tokenizer.base import Tokenizer
+from tokexp.tokenizer.sampling import Cursor, check_steps
 
 ActiveDims = Sequence[int] | Sequence[bool] | NDArray[Any] | None
 
@@ -62,6 +66,7 @@ def pack_cells(episodes: Sequence[Any], bins: NDArray[np.int64]) -> Cells:
 
 class CellTokenizer(Tokenizer):
     bins: NDArray[np.int64]
+    tokens_are_runs = False  # whether a token always covers consecutive active cells
 
     @abstractmethod
     def encode_cells(self, cells: Cells) -> IdSequences: ...
@@ -93,6 +98,22 @@ class CellTokenizer(Tokenizer):
         sequences = IdSequences.from_lists(batch)
         cells = self.decode_cells(sequences, active_masks(active_dims, len(sequences), len(self.bins)))
         return pieces(cells.values, cells.ends)
+
+    def allowed_next(self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None) -> NDArray[np.bool_]:
+        """The ids after which the sequence can still end with just `steps` steps. All false once it has."""
+        return self.cursor(steps, active_dims=active_dims).extend(ids).allowed()
+
+    def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
+        """`allowed_next` for a sampling loop."""
+        return Cursor(native.Cursor(self.shapes, None, active_mask(active_dims, len(self.bins)), check_steps(steps)))
+
+    @cached_property
+    def shapes(self) -> native.Shapes:
+        """The cells of every token, for masks and searches."""
+        cells = self.token_cells(range(self.vocab_size), self.merges)
+        ends = ends_of([len(one) for one in cells])
+        limits.require_memory(48 * int(ends[-1]), "Listing the tokens' cells", "Lower lookahead or vocab_size.")
+        return native.Shapes(np.concatenate(cells), ends, self.bins.tolist(), self.tokens_are_runs)
 
     def encode_corpus(self, corpus: Cells) -> Iterator[IdSequences]:
         yield self.encode_cells(corpus)

@@ -21,6 +21,8 @@ from tokexp.tokenizer.cells import CellTokenizer
 
 
 class FlatTokenizer(CellTokenizer):
+    tokens_are_runs = True
+
     def __init__(self, bins: NDArray[np.int64], merges: pl.DataFrame) -> None:
         self.bins = bins
         self.merges = merges

@@ -1,0 +1,107 @@
+#include "actions/cursor.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace tokexp::actions {
+
+Cursor::Cursor(std::shared_ptr<const Shapes> shapes, std::shared_ptr<const Alphabet> alphabet, Span<const bool> active,
+               int64_t steps)
+    : shapes_(std::move(shapes)), alphabet_(std::move(alphabet)), rank_(active.size, -1), steps_(steps) {
+  for (size_t column = 0; column < active.size; ++column) {
+    if (!active[column]) continue;
+    rank_[column] = static_cast<int32_t>(columns_.size());
+    columns_.push_back(column);
+  }
+  if (active.size != shapes_->bins().size() || columns_.empty()) refuse("The active dimensions do not fit the tokens.");
+  if (alphabet_) alphabet_->require_bins(shapes_->bins());
+  if (steps < 1 || (alphabet_ && alphabet_->line() && steps % alphabet_->line())) {
+    refuse("There is no sequence of ", steps, " rows.");
+  }
+}
+
+size_t Cursor::slot_of(const ShapeCell& cell) const {
+  return static_cast<size_t>(cell.step) * columns_.size() + static_cast<size_t>(rank_[cell.column]);
+}
+
+bool Cursor::fits(Span<const ShapeCell> cells) const {
+  for (size_t index = 0; index < cells.size; ++index) {
+    if (rank_[cells[index].column] < 0) return false;
+    const size_t slot = slot_of(cells[index]);
+    if ((index == 0 || shapes_->are_runs()) && slot != frontier_ + index) return false;
+    if (slot < covered_.size() && covered_[slot]) return false;
+  }
+  return true;
+}
+
+void Cursor::add(Row& row, const ShapeCell& cell) const {
+  ++row.filled;
+  if (!alphabet_) return;
+  row.jumps |= alphabet_->is_digit(cell.column, cell.bin);
+  row.stops |= alphabet_->is_stop(cell.column, cell.bin);
+}
+
+// The steps done after a row that ends a step.
+int64_t Cursor::after(int64_t done, const Row& row) const {
+  return row.stops ? done - done % alphabet_->line() + alphabet_->line() : done + 1;
+}
+
+bool Cursor::can_finish(Span<const ShapeCell> cells) const {
+  const int64_t most_jump_rows = alphabet_ ? kMaxJumpRows : 0;
+  const auto known = static_cast<int64_t>(rows_.size());
+  const int64_t count = std::max<int64_t>(known, cells[cells.size - 1].step + 1);
+  int64_t done = done_, run = jump_rows_, last_open = -1;
+  const ShapeCell* cell = cells.begin();
+  for (int64_t index = 0; index < count; ++index) {
+    if (done >= steps_) return false;
+    Row row = index < known ? rows_[index] : Row{};
+    for (; cell != cells.end() && cell->step == index; ++cell) add(row, *cell);
+    const bool is_open = !row.jumps && row.filled < columns_.size() && index + 1 < count;
+    if (!row.jumps && !is_open) {
+      done = after(done, row), run = 0, last_open = -1;
+      continue;
+    }
+    if (is_open) last_open = index;
+    if (++run <= most_jump_rows) continue;
+    if (last_open < 0) return false;
+    ++done, run = index - last_open, last_open = -1;
+  }
+  return run == 0 || done < steps_;
+}
+
+void Cursor::allowed(Span<bool> mask) const {
+  std::fill(mask.begin(), mask.end(), false);
+  for (const Token token : shapes_->rooted_in(columns_[frontier_])) {
+    mask[token] = fits(shapes_->of(token)) && can_finish(shapes_->of(token));
+  }
+}
+
+void Cursor::push(Token token) {
+  if (token < 0 || token >= shapes_->size()) refuse("Position ", pushed_, ": id ", token, " is not in the vocabulary.");
+  const auto cells = shapes_->of(token);
+  const char* fault = is_done()            ? "comes after the steps are whole"
+                      : !fits(cells)       ? "does not lie on the next free cells"
+                      : !can_finish(cells) ? "leaves no way to end with the asked number of steps"
+                                           : nullptr;
+  if (fault) refuse("Position ", pushed_, ": id ", token, " ", fault, ". Sample under the mask of allowed ids.");
+
+  ++pushed_;
+  rows_.resize(std::max(rows_.size(), static_cast<size_t>(cells[cells.size - 1].step) + 1));
+  covered_.resize(rows_.size() * columns_.size());
+  for (const ShapeCell& cell : cells) {
+    add(rows_[cell.step], cell);
+    covered_[slot_of(cell)] = true;
+  }
+  auto row = rows_.begin();
+  for (; row != rows_.end() && row->filled == columns_.size(); ++row) {
+    jump_rows_ = row->jumps ? jump_rows_ + 1 : 0;
+    if (!row->jumps) done_ = after(done_, *row);
+  }
+  covered_.erase(covered_.begin(), covered_.begin() + (row - rows_.begin()) * static_cast<ptrdiff_t>(columns_.size()));
+  rows_.erase(rows_.begin(), row);
+  frontier_ = static_cast<size_t>(std::find(covered_.begin(), covered_.end(), false) - covered_.begin());
+}
+
+}  // namespace tokexp::actions

@@ -1,0 +1,50 @@
+"""`encoder=search`: states the quantizer's promise in the terms of the native search."""
+
+import math
+
+import numpy as np
+
+from tokexp import limits
+from tokexp._native import actions as native
+from tokexp.corpus import IdSequences, lengths_of
+from tokexp.quantizers.chunks import Chunks
+from tokexp.quantizers.quantizer import Quantizer
+from tokexp.settings.quantizer import EncoderSettings
+from tokexp.tokenizer.cells import CellTokenizer
+
+_MARGIN = 1.5  # in tokens
+_TIE_BREAK = 1e-3  # the tokens that an error of one tolerance, squared, counts for where any such error is allowed
+_BYTES_PER_CELL = 128
+
+
+class ActionSearch:
+    def __init__(
+        self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings, margin: float = _MARGIN
+    ) -> None:
+        self._quantizer, self._cells = quantizer, cells
+        options = quantizer.settings
+        if options.is_dct:
+            radius, weight = math.inf, 1 / max(encoder.cost_of_token(options) / options.spacing**2, 1e-12)
+        else:
+            radius = 1 / options.grid
+            weight = _TIE_BREAK / radius**2
+        stride = {"grid": 0, "by_dimension": 1}.get(options.layout, quantizer.width)
+        period = (quantizer.chunk or 0) if options.layout == "by_dimension" else 0
+        order = quantizer.transform.order
+        self._search = native.Search(
+            cells.shapes, quantizer.alphabet, order, radius, weight, stride, period, encoder.beam, margin
+        )
+
+    def encode(self, chunks: Chunks) -> IdSequences:
+        quantizer, threads = self._quantizer, limits.thread_count(self._cells.threads)
+        longest = int(lengths_of(chunks.ends).max()) * quantizer.width
+        needed = longest * _BYTES_PER_CELL * min(threads, len(chunks.ends))
+        limits.require_memory(needed, "Searching this episode", "Set data.chunk, or use encoder=merges.")
+        levels, residuals = quantizer.transform.levels(chunks)
+        cells = quantizer.spell(levels, chunks)
+        plain = self._cells.encode_cells(cells)
+        if quantizer.line and self._cells.tokens_are_runs:  # that search chooses where the zeros begin
+            cells = quantizer.spell(levels, chunks, trim=False)
+        residuals = np.ascontiguousarray(quantizer.layout.arrange(residuals))
+        ends = chunks.ends * quantizer.layout.rows_per_step
+        return IdSequences(*self._search.run(cells.values, cells.ends, residuals, ends, plain.ids, plain.ends, threads))
