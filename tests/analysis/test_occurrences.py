@@ -92,6 +92,27 @@ def test_bytes_never_match_across_pre_tokens(seed, pattern, size):
     assert check(tokenizer, merges, settings, documents_from(texts), lambda stage: pairs) > 0
 
 
+def test_an_imported_tokenizer_with_a_prefix_space_and_an_added_token(tmp_path):
+    from tokenizers import ByteLevelBPETokenizer
+
+    theirs = ByteLevelBPETokenizer(add_prefix_space=True)
+    theirs.train_from_iterator(random_texts(0), 300, 1, show_progress=False, special_tokens=["<a a>"])
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    texts = [text.replace("é", "<a a>") for text in random_texts(1)]
+    keys = {"data": "text", "tokenizer": "pretrained", "tokenizer.path": str(tmp_path / "tokenizer.json")}
+    tokenizer, merges, settings = train(documents_from(texts), keys | {"vocab_size": 259})
+    words = []
+    for part in filter(None, chain(*(regex.split("(<a a>)", text) for text in texts))):
+        words += [part] if part == "<a a>" else regex.findall(GPT2_PATTERN, " " + part.removeprefix(" "))
+    ids, runs = iter(chain(*tokenizer.encode_batch(texts))), []
+    for word in words:
+        runs.append([next(ids)])
+        while tokenizer.decode(runs[-1]) != word:
+            runs[-1].append(next(ids))
+    pairs = adjacent_pairs(runs)
+    assert check(tokenizer, merges, settings, documents_from(texts), lambda stage: pairs) > 30
+
+
 @pytest.mark.parametrize("phrase_from", [None, 20, 35])
 def test_subwords_stay_in_words_and_phrases_in_lines(phrase_from):
     keys = {"data": "text", "tokenizer": "subword", "tokenizer.phrase_from": phrase_from, "vocab_size": 25}

@@ -39,13 +39,13 @@ class TextTable:
         return {name: self._lists(name) if name in lists else self._scalars(name) for name in names}
 
     def refuse_summary_rows(self, bookkeeping: Sequence[str]) -> None:
-        """A row with "Total" or "Mean" for its time or index, or a last row with none, would otherwise pass for a step."""
+        """A row with "Total" for its time or index, or a last row with none, would otherwise pass for a step."""
         for name in bookkeeping:
             numbers = self.numbers_or_null(name)
             odd = _unread(self.text[name], numbers)
             odd[-1] = numbers[-1] is None and (odd[-1] or numbers.null_count() == 1)
             if odd.any() and 2 * numbers.count() > len(numbers):
-                self._refuse(name, odd, "stands in a column of numbers", "Mend it, or remove the row")
+                self._refuse(name, odd, "is not a number", "Mend it, or remove the row")
 
     def _scalars(self, name: str) -> pl.Series:
         numbers = self.numbers_or_null(name)

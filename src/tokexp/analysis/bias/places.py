@@ -64,7 +64,10 @@ def _place_text(tokenizer: Tokenizer, documents: Documents) -> PlacedIds:
             sequences = tokenizer.encode_block(block)
             word_ends = sequences.ends  # over characters, a word's last token holds ▁ and is no rule's left parent
             if isinstance(tokenizer, ByteTokenizer):
-                text = tokenizer.pretokenizer.prepare_block(block)
+                # From the ids, since an imported tokenizer may add a space, and splits the text at its added tokens.
+                added = np.flatnonzero(np.isin(sequences.ids, list(tokenizer.special_tokens.values())))
+                parts = IdSequences(sequences.ids, np.unique(np.concatenate([sequences.ends, added, added + 1])))
+                text = tokenizer.pretokenizer.prepare_block(tokenizer.decode_block(parts))
                 sizes = native.word_sizes(tokenizer.pretokenizer.split, text.data, text.ends)
                 word_ends = np.searchsorted(ends_of(token_sizes[sequences.ids]), ends_of(sizes), side="right")
             word_lengths.append(lengths_of(word_ends))
