@@ -27,7 +27,7 @@ Corpus::Corpus(Layout layout, Token token_count, int64_t max_atoms) : layout_(st
 void Corpus::recount(int64_t floor, Team& team) {
   admission_.floor = floor;
   index_ = {};  // frees its memory first
-  if (!std::exchange(is_fresh_, true)) layout_ = compact(layout_, spans_.data() + 1);
+  if (!std::exchange(is_fresh_, true)) layout_ = compact(layout_, spans_.data() + 1, team);
   spans_.assign(admission_.atoms.size() + 1, 1);
   index_ = take_census(layout_, admission_, team);
   first_new_pair_ = 1;

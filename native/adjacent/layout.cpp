@@ -11,6 +11,10 @@ namespace {
 constexpr size_t kMostSlots = 4'000'000'000;  // positions have 32 bits
 constexpr size_t kPieceSlots = 1 << 17;
 
+void require_positions(size_t slots) {
+  if (slots > kMostSlots) refuse("Adjacent merges train on at most ", kMostSlots, " atoms. Use less data.");
+}
+
 size_t with_gap(size_t length, bool weighted) {
   return weighted ? (length / Layout::kBlock + 1) * Layout::kBlock : length + 1;
 }
@@ -37,7 +41,7 @@ std::vector<Piece> plan(const WeightedSequences& sequences, int64_t& weighted_to
     }
     if (slot - pieces.back().first_slot >= kPieceSlots) pieces.push_back({index, slot});
     slot += with_gap(end - start, weighted);
-    if (slot > kMostSlots) refuse("Adjacent merges train on at most ", kMostSlots, " atoms. Use less data.");
+    require_positions(slot);
     start = end;
   }
   if (static_cast<size_t>(start) != sequences.tokens.size) refuse("The last sequence must end with the last token.");
@@ -82,7 +86,7 @@ Layout lay_out(const WeightedSequences& sequences, Token token_count, Token neve
   return layout;
 }
 
-Layout compact(const Layout& layout, const Position* spans) {
+Layout compact(const Layout& layout, const Position* spans, Team& team) {
   const bool weighted = !layout.block_weights.empty();
   Layout packed;
   packed.slots.assign(Layout::kBlock, kGap);
@@ -91,7 +95,10 @@ Layout compact(const Layout& layout, const Position* spans) {
     if (layout.slots[at] == kGap) continue;
     const size_t start = packed.slots.size();
     const int64_t weight = layout.weight(at);
-    for (; layout.slots[at] != kGap; at += spans[layout.slots[at]]) packed.slots.push_back(layout.slots[at]);
+    for (; layout.slots[at] != kGap; at += spans[layout.slots[at]]) {
+      packed.slots.push_back(layout.slots[at]);
+      if (packed.slots.size() % kPieceSlots == 1) team.checkpoint();
+    }
     const size_t length = packed.slots.size() - start;
     if (length == 1) {  // it holds no pair, and never will
       packed.slots.pop_back();
@@ -101,8 +108,7 @@ Layout compact(const Layout& layout, const Position* spans) {
     if (weighted) packed.block_weights.resize(packed.slots.size() / Layout::kBlock, weight);
     packed.weighted_tokens += static_cast<int64_t>(length) * weight;
   }
-  if (packed.slots.size() > kMostSlots)
-    refuse("Adjacent merges train on at most ", kMostSlots, " atoms. Use less data.");
+  require_positions(packed.slots.size());
   return packed;
 }
 

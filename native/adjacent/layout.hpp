@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "adjacent/team.hpp"
 #include "adjacent/unfilled.hpp"
 #include "core/crew.hpp"
 #include "core/types.hpp"
@@ -43,6 +44,6 @@ struct Layout {
 Layout lay_out(const WeightedSequences& sequences, Token token_count, Token never_merges, Crew& crew);
 
 // Gives each live token one slot again. `spans` holds the slots that each token covers now.
-Layout compact(const Layout& layout, const Position* spans);
+Layout compact(const Layout& layout, const Position* spans, Team& team);
 
 }  // namespace tokexp::adjacent

@@ -36,7 +36,7 @@ def train_adjacent(
     below the cutoff is chosen by rollout.
     """
     limit = settings.training_limit if sequences.stop_at is None else min(sequences.stop_at, settings.training_limit)
-    _require_memory(sequences, copies=min(candidates, settings.thread_count))
+    _require_memory(sequences, max(limit - first_token, 0), copies=min(candidates, settings.thread_count))
     with progress_bar(stage, limit - first_token) as progress:
         training = native.train(
             sequences.atoms,
@@ -65,11 +65,12 @@ def train_adjacent(
     return StageResult(table, _STOP_REASONS[training.stop], training.team_size, counters)
 
 
-def _require_memory(sequences: WeightedSequences, copies: int) -> None:
-    """A slot costs 4 bytes, and its places in the pairs' lists up to 12 more. Rollout has a copy for each thread."""
+def _require_memory(sequences: WeightedSequences, merge_count: int, copies: int) -> None:
+    """A slot costs 4 bytes and its places in the pairs' lists up to 12. Rollout has a copy of all for each thread."""
     slots = len(sequences.atoms) + 4 * len(sequences.ends)
+    needed = 16 * slots + 40 * min(slots, 128 * merge_count)  # the trainer's floor keeps about that many pairs
     fix = "Train on less data." if copies == 1 else "Lower threads, or train on less data."
-    limits.require_memory(16 * slots * copies, f"Merging {len(sequences.atoms):,} atoms", fix)
+    limits.require_memory(needed * copies, f"Merging {len(sequences.atoms):,} atoms", fix)
 
 
 def _run_greedy(given: StageInput[WeightedSequences]) -> StageResult:

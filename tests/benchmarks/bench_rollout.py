@@ -1,0 +1,98 @@
+"""Rollout beside its plain twin, on two threads beside one, and beside greedy merges on held-out data.
+
+Arguments choose among the parts: twin, threads, gain.
+"""
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+import numpy as np
+from harness import data_folder, measure, print_table, print_target
+
+import tokexp
+from tokexp.corpus import pieces
+from tokexp.settings import make_settings
+from tokexp.stages.adjacent import WeightedSequences, train_adjacent
+
+sys.path.append(str(Path(__file__).parents[1]))
+from reference import adjacent as twin
+
+
+def rollout(text, case, threads):
+    """(merges, seconds, serial share)"""
+    keys = {"tokenizer": "rollout", "vocab_size": case["vocab_size"], "lookahead": case["lookahead"]}
+    settings = make_settings(keys | {"analysis.window": 0, "threads": threads})
+    sequences = WeightedSequences(np.frombuffer(text, np.uint8).astype(np.int32), np.array([len(text)]))
+    result, seconds, _ = measure(
+        lambda: train_adjacent(sequences, 256, settings, "rollout", candidates=case["candidates"])
+    )
+    return (
+        [list(pair) for pair in result.merges.select("left", "right").rows()],
+        seconds,
+        result.counters["serial_share"],
+    )
+
+
+def beside_twin(folder, case):
+    text = (folder / "data/text" / case["file"]).read_bytes()[: case["first_bytes"]]
+    options = {"candidates": case["candidates"], "lookahead": case["lookahead"], "cutoff": case["vocab_size"]}
+    rows, slow, _ = measure(lambda: twin.train([list(text)], 256, case["vocab_size"], **options))
+    runs = [rollout(text, case, threads=1) for _ in range(5)]
+    assert runs[0][0] == [row[:2] for row in rows] == case["merges"]
+    fast = statistics.median(seconds for _, seconds, _ in runs)
+    print_table(
+        f"Rollout on {len(text):,} bytes, one thread", ["trainer", "seconds"], [["tokexp", fast], ["twin", slow]]
+    )
+    print_target("rollout against its plain twin", slow / fast, at_least=100)
+
+
+def two_threads(folder, case):
+    text = (folder / "data/text" / case["file"]).read_bytes()
+    rounds = [[rollout(text, case, threads) for threads in (1, 2)] for _ in range(5)]
+    assert all(one[0] == two[0] for one, two in rounds)
+    rows = [
+        [threads, statistics.median(run[1] for run in runs), statistics.median(run[2] for run in runs)]
+        for threads, runs in enumerate(zip(*rounds, strict=True), start=1)
+    ]
+    print_table(f"Rollout on {len(text):,} bytes", ["threads", "seconds", "serial share"], rows)
+    print_target("rollout, two threads against one", rows[0][1] / rows[1][1], at_least=1.5)
+
+
+def corpora(folder):
+    """(name, the greedy family, documents or episodes, options of train)"""
+    lines = (folder / "data/text/en_pride_and_prejudice.txt").read_bytes().decode().splitlines(keepends=True)
+    yield "one book", "byte", lines, {"vocab_size": 1024}
+    yield "one book, no pattern", "byte", lines, {"vocab_size": 512, "pattern": None}
+    for name, vocab_size in (("franka", 512), ("g1", 768)):
+        with np.load(folder / f"data/cells/{name}.npz") as file:
+            episodes, bins = pieces(file["cells"], file["episode_ends"]), file["bins"]
+        yield name, "flat_bpe", episodes, {"vocab_size": vocab_size, "bins": bins}
+
+
+def gain_over_greedy(folder, case):
+    rows = []
+    for name, greedy, items, options in corpora(folder):
+        order = np.random.default_rng(0).permutation(len(items))
+        held_out, training = ([items[index] for index in part] for part in np.split(order, [len(items) // 10]))
+        tokens = []
+        for family in (greedy, "rollout"):
+            tokenizer = tokexp.train(training, tokenizer=family, **options)
+            tokens.append([sum(map(len, tokenizer.encode_batch(part))) for part in (training, held_out)])
+        savings = (f"{1 - after / before:.2%}" for before, after in zip(*tokens, strict=True))
+        rows.append([name, options["vocab_size"], tokens[0][1], tokens[1][1], *savings])
+    header = ["data", "vocabulary", "held-out tokens, greedy", "rollout", "saved in training", "saved held-out"]
+    print_table("What rollout gains (10 candidates, lookahead 100, a tenth held out)", header, rows)
+
+
+def main():
+    folder = data_folder()
+    case = json.loads((folder / "golden/expected.json").read_text())["rollout"]
+    parts = {"twin": beside_twin, "threads": two_threads, "gain": gain_over_greedy}
+    for name in sys.argv[1:] or parts:
+        parts[name](folder, case)
+
+
+if __name__ == "__main__":
+    main()
