@@ -19,9 +19,8 @@ from tokexp.corpus import TextBlock
 from tokexp.errors import InputError, suggest
 from tokexp.settings.data import DataSettings
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**19
 DEFAULT_KEY = "text"
-_FIRST_CHUNK_BYTES = 2**16
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _FIRST_PARQUET_ROWS = 1024
 _PARQUET_BYTES = 2**24
@@ -71,8 +70,7 @@ def _utf8_chunks(path: Path) -> Iterator[tuple[bytes, bool]]:
     """The file's bytes, checked, cut between characters and without a byte order mark; and whether more follow."""
     offset = 0
     with _open(path) as file:
-        # The first chunks are small, so that the threads that wait for text start sooner.
-        while chunk := file.read(min(_FIRST_CHUNK_BYTES + 2 * offset, BLOCK_BYTES)):
+        while chunk := file.read(BLOCK_BYTES):
             for _ in range(3):
                 if b"\x80" <= file.peek(1)[:1] <= b"\xbf":  # the character goes on
                     chunk += file.read(1)
