@@ -150,6 +150,7 @@ PYBIND11_MODULE(text, module) {
       .def("encode_one", encode_one);
 
   py::class_<TextDecoder>(module, "Decoder")
-      .def(py::init([](const py::bytes& data, const Array<int64_t>& ends) { return TextDecoder(block_of(data, ends)); }))
+      .def(py::init(
+          [](const py::bytes& data, const Array<int64_t>& ends) { return TextDecoder(block_of(data, ends)); }))
       .def("decode", decode);
 }
