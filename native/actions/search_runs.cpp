@@ -80,12 +80,14 @@ class RunSearch {
     }
   }
 
+  double cost_of(const Slot& slot, int32_t offset) const { return tools_.options.weight * slot.excess(offset); }
+
   // Writes `bin` at a slot that holds a level. Returns whether the value stays within the radius.
   bool place(const Slot& slot, int32_t bin, double& cost) {
     Drift* const before = drifts_.data() + slot.level;
     const Drift drift = target_.changed(target_.carried(slot, *before), bin - slot.bin);
     before[stride_] = drift;
-    cost += tools_.options.weight * slot.excess(drift.offset);
+    cost += cost_of(slot, drift.offset);
     return drift.offset >= slot.low && drift.offset <= slot.high;
   }
 
@@ -113,7 +115,7 @@ class RunSearch {
         if (!place_stop(position, cost)) continue;
         position = line_end_[position];
       } else {
-        if (!slot.is_fixed && (!place(slot, node->cell.bin, cost) || cost > most)) continue;
+        if (!slot.is_fixed) place(slot, node->cell.bin, cost);
         ++position;
       }
       if (cost >= best_.cost) continue;
@@ -124,21 +126,15 @@ class RunSearch {
 
   void push_children(const ShapeTrie::Node& node, size_t position, double cost, double most) {
     const Slot& slot = slots_[position];
-    const auto children = tools_.trie.children(node);
-    int32_t low = slot.bin, high = slot.bin;
-    if (!slot.is_fixed) {
-      const int32_t undrifted = slot.bin - target_.carried(slot, drifts_[slot.level]).offset;
-      low = undrifted + slot.low, high = undrifted + slot.high;
-    }
-    for (const ShapeTrie::Node& child : children) {
+    const bool is_free = !slot.is_fixed;
+    const int32_t undrifted = is_free ? slot.bin - target_.carried(slot, drifts_[slot.level]).offset : slot.bin;
+    for (const ShapeTrie::Node& child : tools_.trie.children(node)) {
       if (child.cell.column != slot.column) continue;
-      const int32_t bin = child.cell.bin;
-      if (slot.is_fixed ? bin == slot.bin
-          : tools_.alphabet.is_ordinary(slot.column, bin)
-              ? bin >= low && bin <= high && (stride_ || cost + tools_.options.weight * slot.excess(bin - slot.bin) <= most)
-              : tools_.alphabet.is_stop(slot.column, bin)) {
-        visits_.push_back({&child, position, cost});
-      }
+      const int32_t bin = child.cell.bin, offset = bin - undrifted;
+      const bool fits = is_free && tools_.alphabet.is_ordinary(slot.column, bin)
+                            ? offset >= slot.low && offset <= slot.high && cost + cost_of(slot, offset) <= most
+                            : bin == slot.bin || (is_free && tools_.alphabet.is_stop(slot.column, bin));
+      if (fits) visits_.push_back({&child, position, cost});
     }
   }
 

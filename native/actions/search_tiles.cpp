@@ -25,9 +25,7 @@ class TileSearch {
       : target_(target), tools_(tools), slots_(target.slots), owner_(slots_.size(), kNoOwner) {
     window_ = static_cast<size_t>(tools.shapes.span()) * target.width;
     lay_out(plain);
-    // A stop hides levels that a drift would move.
-    const bool may_drift = !tools.alphabet.line() && tools.options.radius > 0.5;
-    most_change_ = may_drift ? static_cast<int32_t>(std::min(tools.options.radius, 256.0) + 0.5) << target.order : 0;
+    limit_changes();
   }
 
   std::vector<Token> run() {
@@ -74,6 +72,9 @@ class TileSearch {
     }
     int16_t change_at(size_t slot) const { return slot - frontier < changes.size() ? changes[slot - frontier] : kFree; }
   };
+  struct Range {
+    int32_t low = 0, high = 0;
+  };
   struct Move {
     double cost, progress;
     size_t parent;
@@ -111,6 +112,27 @@ class TileSearch {
     uncovered_.resize(sizes_.size());
   }
 
+  // A change is a difference of drifts, so their ranges bound it. For order 0 that is the whole test; for
+  // differences it only sifts, and `can_finish` decides.
+  void limit_changes() {
+    changes_.resize(slots_.size());
+    if (target_.order && tools_.alphabet.line()) return;  // a stop hides levels that a drift would move
+    std::vector<Range> last(target_.stride), before_last(target_.stride);
+    for (size_t at = 0; at < slots_.size(); ++at) {
+      const Slot& slot = slots_[at];
+      if (slot.is_fixed) continue;
+      Range& range = changes_[at] = {slot.low, slot.high};
+      if (!target_.order) continue;
+      may_drift_ |= slot.low < slot.high;
+      const size_t dimension = static_cast<size_t>(slot.level) % target_.stride;
+      Range &one = last[dimension], &two = before_last[dimension];
+      if (slot.is_first) one = two = {};
+      range = {range.low - target_.order * one.high + two.low, range.high - target_.order * one.low + two.high};
+      if (target_.order == 2) two = one;
+      one = {slot.low, slot.high};
+    }
+  }
+
   void list_moves(const Tiling& tiling, size_t parent) {
     // A token reaches one window ahead, and the plain tokens that it touches reach one more.
     const size_t end = std::min(slots_.size(), tiling.frontier + 2 * window_);
@@ -127,19 +149,17 @@ class TileSearch {
       for (const ShapeTrie::Node& child : tools_.trie.children(*node)) {
         if (node == &tools_.trie.root() && child.cell.column != slots_[tiling.frontier].column) continue;
         const size_t at = slot_of(tiling.frontier, child.cell);
-        if (at >= slots_.size() || !accepts(slots_[at], child.cell.bin) || tiling.change_at(at) != kFree) continue;
+        if (at >= slots_.size() || !accepts(at, child.cell.bin) || tiling.change_at(at) != kFree) continue;
         const double added = tools_.options.weight * std::abs(slots_[at].excess(child.cell.bin - slots_[at].bin));
         if (cost + added <= most) visits_.push_back({&child, cost + added});
       }
     }
   }
 
-  // For order 0 this is the whole test. For differences it only sifts, and `can_finish` decides.
-  bool accepts(const Slot& slot, int32_t bin) const {
-    const int32_t change = bin - slot.bin;
-    if (change == 0) return true;
-    if (slot.is_fixed || !tools_.alphabet.is_ordinary(slot.column, bin)) return false;
-    return target_.order ? std::abs(change) <= most_change_ : change >= slot.low && change <= slot.high;
+  bool accepts(size_t at, int32_t bin) const {
+    const int32_t change = bin - slots_[at].bin;
+    return change >= changes_[at].low && change <= changes_[at].high &&
+           (change == 0 || tools_.alphabet.is_ordinary(slots_[at].column, bin));
   }
 
   double progress_of(Token token, size_t frontier) {
@@ -159,7 +179,7 @@ class TileSearch {
       if (index >= tiling.changes.size()) tiling.changes.resize(index + 1, kFree);
       tiling.changes[index] = static_cast<int16_t>(target_.order ? cell.bin - slots_[slot].bin : 0);
     }
-    if (target_.order && most_change_ && !can_finish(tiling)) return false;
+    if (may_drift_ && !can_finish(tiling)) return false;
     const auto free = std::find(tiling.changes.begin(), tiling.changes.end(), kFree);
     for (auto change = tiling.changes.begin(); change != free; ++change) {
       const Slot& slot = slots_[tiling.frontier++];
@@ -196,7 +216,8 @@ class TileSearch {
   const SearchTools& tools_;
   const std::vector<Slot>& slots_;
   size_t window_;
-  int32_t most_change_;
+  bool may_drift_ = false;
+  std::vector<Range> changes_;  // those that each slot may take
   std::vector<size_t> owner_;       // for each slot, the plain token that covers it
   std::vector<double> sizes_;       // of the plain tokens
   std::vector<int32_t> uncovered_;  // their cells that the tiling at hand leaves free

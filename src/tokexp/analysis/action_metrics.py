@@ -1,5 +1,6 @@
 """Metrics of cells and actions, from ids that were really encoded and decoded."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -133,12 +134,16 @@ def _rates(cuts: Cuts, tokens: NDArray[np.int64], settings: Settings) -> Metrics
 
 
 def _sample(tokenizer: CellTokenizer, tally: IdTally, names: tuple[str, ...] | None, width: int) -> dict[str, Any]:
+    """The most used merged tokens, then the most used of the rest that span several steps."""
     atoms = int(tokenizer.bins.sum())
-    ranked = atoms + np.argsort(-tally.counts[atoms:], kind="stable")[:_SAMPLE_SHAPES]
-    tokens = ranked[tally.counts[ranked] > 0].tolist()
+    ranked = atoms + np.argsort(-tally.counts[atoms:], kind="stable")
+    used = ranked[tally.counts[ranked] > 0].tolist()
+    found = ((token, tokenizer.token_cells([token], tokenizer.merges)[0]) for token in used)
+    most_used = list(islice(found, _SAMPLE_SHAPES))
+    over_time = islice(((token, cells) for token, cells in found if cells[-1, 0] > 0), _SAMPLE_SHAPES)
     shapes = [
         {"token": token, "count": int(tally.counts[token]), "cells": cells.tolist()}
-        for token, cells in zip(tokens, tokenizer.token_cells(tokens, tokenizer.merges), strict=True)
+        for token, cells in [*most_used, *over_time]
     ]
     return {"dimensions": list(names or (f"d{dimension}" for dimension in range(width))), "shapes": shapes}
 

@@ -1,7 +1,6 @@
 """`dct`: the rounded orthonormal DCT over time of a chunk less the last step of its context."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,24 +12,24 @@ from tokexp.quantizers.differences import Levels
 _LARGEST_LEVEL = 2.0**40  # up to here, float rounding is small beside the grid
 
 
+def dct_basis(chunk: int) -> Floats:
+    """[frequency, step], of the orthonormal DCT-II."""
+    steps = np.arange(chunk)
+    basis: Floats = np.cos(np.outer(steps, steps + 0.5) * (np.pi / chunk)) * np.sqrt(2 / chunk)
+    basis[0] /= np.sqrt(2)
+    return basis
+
+
 @dataclass(frozen=True)
 class Cosines:
-    chunk: int
     spacing: Floats  # [D], in the data's own units
-    rotation: Floats | None = None  # [D, D], orthonormal: applied to the dimensions before the DCT
+    basis: Floats  # [frequency, step], orthonormal: the DCT's, or a learned one
+    rotation: Floats | None = None  # [D, axis], orthonormal
     order = 0  # a level changes one coefficient, and no later one
 
-    @cached_property
-    def _basis(self) -> Floats:
-        """[frequency, step], of the DCT-II."""
-        steps = np.arange(self.chunk)
-        basis: Floats = np.cos(np.outer(steps, steps + 0.5) * (np.pi / self.chunk)) * np.sqrt(2 / self.chunk)
-        basis[0] /= np.sqrt(2)
-        return basis
-
-    def coefficients(self, chunks: Chunks) -> Floats:
-        """[chunks, frequency, D], in grid spacings. Absent dimensions count as still."""
-        values = chunks.values.reshape(-1, self.chunk, len(self.spacing))
+    def moves(self, chunks: Chunks) -> Floats:
+        """[chunks, step, D], from the context, in grid spacings. Absent dimensions count as still."""
+        values = chunks.values.reshape(-1, len(self.basis), len(self.spacing))
         with np.errstate(all="ignore"):
             moves = np.where(np.isnan(values), 0, (values - chunks.context[:, -1:]) / self.spacing)
         if (too_far := ~(np.abs(moves) < _LARGEST_LEVEL)).any():
@@ -39,7 +38,11 @@ class Cosines:
                 f"Step {step} of a chunk, dimension {dimension}: {values[chunk, step, dimension]:g} is too far from "
                 "the context for a DCT in floats. Mend the value, lower quantizer.scale, or use quantizer=delta."
             )
-        return self._basis @ (moves if self.rotation is None else moves @ self.rotation)
+        return moves
+
+    def coefficients(self, chunks: Chunks) -> Floats:
+        moves = self.moves(chunks)
+        return self.basis @ (moves if self.rotation is None else moves @ self.rotation)
 
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
         """The levels, and what rounding left over."""
@@ -48,7 +51,7 @@ class Cosines:
         return nearest.astype(np.int64), coefficients - nearest
 
     def values(self, levels: Levels, ends: Ends, context: Floats) -> Floats:
-        moves = self._basis.T @ levels.reshape(len(ends), self.chunk, len(self.spacing)).astype(np.float64)
+        moves = self.basis.T @ levels.reshape(len(ends), len(self.basis), len(self.spacing)).astype(np.float64)
         if self.rotation is not None:
             moves = moves @ self.rotation.T
         values: Floats = moves * self.spacing + context[:, -1:]

@@ -1,6 +1,6 @@
 """Fits a quantizer to training episodes. Nothing here depends on the vocabulary's size or the family."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,9 @@ from tokexp._native.actions import JUMP_DIGITS
 from tokexp.bundle import Bundle
 from tokexp.corpus import Cells, Episodes, ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
+from tokexp.quantizers.axes import sparse_rotation, time_basis
 from tokexp.quantizers.chunks import Chunks, Cuts, Floats, cut
-from tokexp.quantizers.cosines import Cosines
-from tokexp.quantizers.quantizer import Layout, Quantizer, Transform, make_transform
+from tokexp.quantizers.quantizer import Layout, Quantizer, Transform, make_cosines, make_transform
 from tokexp.settings import Settings
 from tokexp.settings.quantizer import QuantizerSettings
 
@@ -26,20 +26,17 @@ def fit(episodes: Episodes, settings: Settings) -> tuple[Bundle, Cells]:
     Cuts.of(episodes.ends, chunk, settings.data.stride).require_memory(width * 8)
     arrays: dict[str, NDArray[Any]] = {"unit": units_of(episodes), "start": _start_of(episodes, options)}
     blocks: Blocks = partial(cut, episodes, arrays["start"], chunk, settings.data.stride)
-    if options.rotates:
-        arrays["rotation"] = _principal_axes(Cosines(chunk or 0, arrays["unit"] * options.spacing), blocks)
-    transform = make_transform(options, chunk, arrays)
-    if options.layout != "grid":
-        arrays["order"] = _order_of(options, chunk or 0, transform, blocks)
-    arrays["low"], arrays["width"] = _usual_levels(options, transform, Layout(width, arrays.get("order")), blocks)
+    if options.is_dct and options.learn_basis:
+        arrays["basis"] = time_basis(map(make_cosines(options, chunk, arrays).moves, blocks()))
+    if options.is_dct and options.rotate:
+        arrays["rotation"] = sparse_rotation(map(make_cosines(options, chunk, arrays).coefficients, blocks()))
+    transform, layout = make_transform(options, chunk, arrays), Layout(options.layout, chunk or 0, width)
+    arrays["low"], arrays["width"] = _usual_levels(options, transform, layout, blocks)
     state = Bundle({"settings": options.model_dump(), "chunk": chunk}, arrays)
     quantizer = Quantizer(state)
-    return state, join_cells([quantizer.quantize(chunks) for chunks in blocks()])
-
-
-def join_cells(parts: Sequence[Cells]) -> Cells:
-    lengths = np.concatenate([lengths_of(part.ends) for part in parts])
-    return Cells(np.concatenate([part.values for part in parts]), ends_of(lengths), parts[0].bins)
+    parts = [quantizer.quantize(chunks) for chunks in blocks()]
+    ends = ends_of(np.concatenate([lengths_of(part.ends) for part in parts]))
+    return state, Cells(np.concatenate([part.values for part in parts]), ends, quantizer.bins)
 
 
 def _present(values: NDArray[Any]) -> Iterator[Floats]:
@@ -63,27 +60,11 @@ def _start_of(episodes: Episodes, options: QuantizerSettings) -> Floats:
     return np.array([np.quantile(one, 0.5, method="lower") for one in _present(values)])
 
 
-def _principal_axes(transform: Cosines, blocks: Blocks) -> Floats:
-    """Orthonormal axes along which the dimensions' moves are uncorrelated, the largest first."""
-    moves = (transform.coefficients(chunks).reshape(chunks.values.shape) for chunks in blocks())
-    axes = np.linalg.eigh(sum(block.T @ block for block in moves))[1][:, ::-1]
-    # An eigenvector's sign is arbitrary, so fix it.
-    return np.ascontiguousarray(axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))]))
-
-
-def _order_of(options: QuantizerSettings, chunk: int, transform: Transform, blocks: Blocks) -> NDArray[np.int64]:
-    by_step = np.arange(chunk * len(transform.spacing))
-    if options.layout == "by_size":
-        sizes = sum(np.abs(transform.levels(chunks)[0]).reshape(-1, len(by_step)).sum(axis=0) for chunks in blocks())
-        return np.argsort(-sizes, kind="stable")
-    return by_step if options.layout == "by_step" else by_step.reshape(chunk, -1).T.ravel()
-
-
 def _usual_levels(
     options: QuantizerSettings, transform: Transform, layout: Layout, blocks: Blocks
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each column's lowest ordinary level and their number. Levels beyond are written as jumps."""
-    columns = layout.width // layout.rows_per_step
+    columns = layout.columns
     reserved = columns * (1 + JUMP_DIGITS) + options.trim_zeros
     budget = (options.max_atoms or max(768, 12 * columns)) - reserved
     if budget < 0:

@@ -12,46 +12,54 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import Cells, Ends, lengths_of
 from tokexp.errors import InputError
 from tokexp.quantizers.chunks import Chunks, Floats
-from tokexp.quantizers.cosines import Cosines
+from tokexp.quantizers.cosines import Cosines, dct_basis
 from tokexp.quantizers.differences import Differences, Levels
 from tokexp.settings.quantizer import QuantizerSettings
 
 Transform = Differences | Cosines
 
 
+def make_cosines(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Cosines:
+    basis = arrays["basis"] if "basis" in arrays else dct_basis(chunk or 0)
+    return Cosines(arrays["unit"] * settings.spacing, basis, arrays.get("rotation"))
+
+
 def make_transform(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Transform:
-    spacing = arrays["unit"] * settings.spacing
     if settings.is_dct:
-        return Cosines(chunk or 0, spacing, arrays["rotation"] if settings.rotates else None)
-    return Differences(settings.order if settings.name == "delta" else 0, spacing, arrays["start"])
+        return make_cosines(settings, chunk, arrays)
+    order = settings.order if settings.name == "delta" else 0
+    return Differences(order, arrays["unit"] * settings.spacing, arrays["start"])
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The levels of a chunk either keep their [rows, D] shape, or become one column in the given order."""
+    """The levels of a chunk either keep their [rows, D] shape, or become one column."""
 
+    name: str
+    chunk: int
     width: int
-    order: NDArray[np.int64] | None  # of the chunk's row-major levels
 
-    def arrange(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self.order is None:
-            return values
-        return values.reshape(-1, len(self.order)).take(self.order, axis=1).reshape(-1, 1)
-
-    def restore(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self.order is None:
-            return values
-        restored = np.empty((len(values) // len(self.order), len(self.order)), values.dtype)
-        restored[:, self.order] = values.reshape(restored.shape)
-        return restored.reshape(-1, self.width)
+    @property
+    def columns(self) -> int:
+        return self.width if self.name == "grid" else 1
 
     @property
     def rows_per_step(self) -> int:
-        return 1 if self.order is None else self.width
+        return self.width // self.columns
+
+    def arrange(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.name == "by_dimension":
+            values = values.reshape(-1, self.chunk, self.width).transpose(0, 2, 1)
+        return np.ascontiguousarray(values).reshape(-1, self.columns)
+
+    def restore(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.name == "by_dimension":
+            values = values.reshape(-1, self.width, self.chunk).transpose(0, 2, 1)
+        return values.reshape(-1, self.width)
 
     def columns_of(self, active: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """The active columns of the cells. In one column, absent dimensions are written as zeros."""
-        return active if self.order is None else np.ones((len(active), 1), bool)
+        return active if self.name == "grid" else np.ones((len(active), 1), bool)
 
 
 class Quantizer:
@@ -69,7 +77,7 @@ class Quantizer:
         self.start: Floats = arrays["start"]  # stands in for a missing context
         self.width = len(self.unit)
         self.transform = make_transform(self.settings, self.chunk, arrays)
-        self.layout = Layout(self.width, None if self.settings.layout == "grid" else arrays["order"])
+        self.layout = Layout(self.settings.layout, self.chunk or 0, self.width)
         # The number of steps that every input must have, if any.
         self.fixed_steps = self.chunk if self.settings.needs_chunks else None
         self._fixed_rows = (self.fixed_steps or 0) * self.layout.rows_per_step
@@ -107,10 +115,12 @@ def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDA
     if chunk is not None and (type(chunk) is not int or not 1 <= chunk <= limits.MAX_CHUNK):
         raise ValueError(f"its chunks have {chunk!r} steps")
     columns = width if settings.layout == "grid" else 1
-    floats = {"unit": (width,), "start": (width,)} | ({"rotation": (width, width)} if settings.rotates else {})
+    floats: dict[str, tuple[int, ...]] = {"unit": (width,), "start": (width,)}
+    floats |= {"basis": (chunk, chunk)} if settings.is_dct and settings.learn_basis else {}
+    floats |= {"rotation": (width, width)} if settings.is_dct and settings.rotate else {}
     integers = {"low": (columns,), "width": (columns,)}
-    if settings.layout != "grid":
-        integers["order"] = (chunk * width,)
+    if arrays.keys() != floats.keys() | integers.keys():
+        raise ValueError("its arrays do not fit its settings")
     for name, shape in (floats | integers).items():
         array = arrays[name]
         if array.shape != shape or array.dtype != (np.float64 if name in floats else np.int64):
@@ -119,5 +129,3 @@ def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDA
             raise ValueError(f"{name} is out of range")
     if (arrays["unit"] <= 0).any():
         raise ValueError("a unit is not positive")
-    if "order" in integers and not np.array_equal(np.sort(arrays["order"]), np.arange(chunk * width)):
-        raise ValueError("order is not a permutation")

@@ -16,9 +16,10 @@ class QuantizerSettings(Section):
     scale: float | None = Field(
         10.0, gt=0, description="coefficients are multiplied by this, then rounded; null is 1 / (2 × tolerance) (dct)"
     )
-    rotate: bool = Field(False, description="turn correlated dimensions to their principal axes first (dct)")
-    layout: Literal["grid", "by_step", "by_dimension", "by_size"] = Field(
-        "grid", description="grid: an alphabet for each dimension; by_step, by_dimension, by_size: one shared stream"
+    learn_basis: bool = Field(False, description="use the data's principal components in place of cosines (dct)")
+    rotate: bool = Field(False, description="turn dimensions that move together onto shared axes first (dct)")
+    layout: Literal["grid", "by_step", "by_dimension"] = Field(
+        "grid", description="grid: an alphabet for each dimension; by_step, by_dimension: one shared stream"
     )
     trim_zeros: bool = Field(False, description="write the zeros that end a stream or dimension as one cell")
     rare_share: float = Field(
@@ -48,14 +49,10 @@ class QuantizerSettings(Section):
         """The keys that make a difference to this quantizer."""
         keys = ["layout", "trim_zeros", "rare_share", "max_atoms"]
         if self.is_dct:
-            keys += ["scale", "rotate", *(["tolerance"] if self.scale is None else [])]
+            keys += ["scale", "learn_basis", "rotate", *(["tolerance"] if self.scale is None else [])]
         else:
             keys += ["tolerance", "grid", *(["order"] if self.name == "delta" else [])]
         return tuple(f"quantizer.{key}" for key in keys)
-
-    @property
-    def rotates(self) -> bool:
-        return self.rotate and self.is_dct
 
     def check(self, chunk: int | None) -> None:
         """Raises ValueError for settings that no data could satisfy."""
@@ -64,13 +61,10 @@ class QuantizerSettings(Section):
             raise ValueError(f"{key} transforms chunks. Set data.chunk, such as the steps in one second.")
         if self.is_dct and chunk and chunk > limits.MAX_DCT_CHUNK:
             raise ValueError(f"quantizer={self.name} takes at most {limits.MAX_DCT_CHUNK} steps. Lower data.chunk.")
-        if self.layout == "grid" and (self.trim_zeros or self.rotates):
-            key = "trim_zeros" if self.trim_zeros else "rotate"
-            raise ValueError(
-                f"quantizer.{key} needs one stream. Set quantizer.layout=by_step, by_dimension or by_size."
-            )
-        if self.layout == "by_size" and not self.is_dct:
-            raise ValueError("quantizer.layout=by_size orders DCT coefficients. Use by_dimension, or quantizer=dct.")
+        if self.layout == "grid" and self.trim_zeros:
+            raise ValueError("quantizer.trim_zeros needs one stream. Set quantizer.layout=by_step or by_dimension.")
+        if self.layout == "grid" and self.is_dct and self.rotate:  # it would move values into absent dimensions
+            raise ValueError("quantizer.rotate needs one stream. Set quantizer.layout=by_step or by_dimension.")
 
 
 class EncoderSettings(Section):
@@ -79,7 +73,6 @@ class EncoderSettings(Section):
         None, ge=0, description="squared error that one token is worth; null is 1 / scale² (search on dct)"
     )
     beam: int = Field(4, ge=1, le=1024, description="partial sequences kept side by side (search)")
-    retrain: int = Field(0, ge=0, le=100, description="times to train again on the searched encodings (search)")
 
     def cost_of_token(self, quantizer: QuantizerSettings) -> float:
         return quantizer.spacing**2 if self.token_cost is None else self.token_cost
@@ -87,4 +80,4 @@ class EncoderSettings(Section):
     @property
     def shapes_training(self) -> bool:
         """Whether the merges depend on these settings, and so on the whole vocabulary's size."""
-        return self.name == "search" and self.retrain > 0
+        return False

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.corpus import IdSequences, lengths_of
@@ -12,14 +10,14 @@ from tokexp.quantizers.quantizer import Quantizer
 from tokexp.settings.quantizer import EncoderSettings
 from tokexp.tokenizer.cells import CellTokenizer
 
-_MARGIN = 1.5  # in tokens
+_DCT_MARGIN, _BOUNDED_MARGIN = 1.5, 0.5  # in tokens: a partial sequence that is so far behind a longer one is dropped
 _TIE_BREAK = 1e-3  # the tokens that an error of one tolerance, squared, counts for where any such error is allowed
 _BYTES_PER_CELL = 128
 
 
 class ActionSearch:
     def __init__(
-        self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings, margin: float = _MARGIN
+        self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings, margin: float | None = None
     ) -> None:
         self._quantizer, self._cells = quantizer, cells
         options = quantizer.settings
@@ -28,6 +26,8 @@ class ActionSearch:
         else:
             radius = 1 / options.grid
             weight = _TIE_BREAK / radius**2
+        if margin is None:
+            margin = _DCT_MARGIN if options.is_dct else _BOUNDED_MARGIN
         stride = {"grid": 0, "by_dimension": 1}.get(options.layout, quantizer.width)
         period = (quantizer.chunk or 0) if options.layout == "by_dimension" else 0
         order = quantizer.transform.order
@@ -45,6 +45,6 @@ class ActionSearch:
         plain = self._cells.encode_cells(cells)
         if quantizer.line and self._cells.tokens_are_runs:  # that search chooses where the zeros begin
             cells = quantizer.spell(levels, chunks, trim=False)
-        residuals = np.ascontiguousarray(quantizer.layout.arrange(residuals))
+        residuals = quantizer.layout.arrange(residuals)
         ends = chunks.ends * quantizer.layout.rows_per_step
         return IdSequences(*self._search.run(cells.values, cells.ends, residuals, ends, plain.ids, plain.ends, threads))
