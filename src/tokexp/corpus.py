@@ -1,6 +1,6 @@
 """What tokenizers read and write. Sequences lie back to back: item i runs from ends[i - 1] to ends[i]."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -88,6 +88,20 @@ class TextBlock:
     @classmethod
     def of(cls, documents: Sequence[bytes]) -> Self:
         return cls(b"".join(documents), ends_of(list(map(len, documents))))
+
+    @classmethod
+    def pack(cls, documents: Iterable[bytes], block_bytes: int) -> Iterator[Self]:
+        """Whole documents, in blocks that just reach this size."""
+        batch: list[bytes] = []
+        size = 0
+        for document in documents:
+            batch.append(document)
+            size += len(document) + 8  # with its end
+            if size >= block_bytes:
+                yield cls.of(batch)
+                batch, size = [], 0
+        if batch:
+            yield cls.of(batch)
 
     def documents(self) -> list[bytes]:
         return [self.data[start:end] for start, end in pairwise([0, *self.ends.tolist()])]

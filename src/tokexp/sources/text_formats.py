@@ -50,16 +50,7 @@ def read_file(path: Path, data: DataSettings) -> Iterator[TextBlock]:
 
 
 def pack(documents: Iterable[bytes]) -> Iterator[TextBlock]:
-    batch: list[bytes] = []
-    size = 0
-    for document in documents:
-        batch.append(document)
-        size += len(document) + 8
-        if size >= BLOCK_BYTES:
-            yield TextBlock.of(batch)
-            batch, size = [], 0
-    if batch:
-        yield TextBlock.of(batch)
+    return TextBlock.pack(documents, BLOCK_BYTES)
 
 
 def _open(path: Path) -> gzip.GzipFile | BufferedReader:

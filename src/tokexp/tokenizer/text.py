@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.pretokenizer import Pretokenizer
 from tokexp.tokenizer.spelling import MAX_ID, readable, spell
 
+_BLOCK_BYTES_PER_THREAD = 2**20
 _REBUILT = ("_numbers", "_encoder", "_decoder")
 _require_room_for_text = partial(limits.require_memory, purpose="The decoded text", fix="Decode fewer ids at once.")
 
@@ -68,8 +70,12 @@ class TextTokenizer(Tokenizer):
     def encode_batch(self, xs: Sequence[str]) -> list[list[int]]:
         if isinstance(xs, str):
             raise InputError("encode_batch takes a list of strings. For one string, call encode.")
-        sequences = self.encode_block(TextBlock.of([utf8(x, index) for index, x in enumerate(xs)]))
-        return native.to_lists(sequences.ids, sequences.ends, self._numbers)
+        # Block after block reuses the same memory, which saves a large batch most of its page faults.
+        blocks = TextBlock.pack(map(utf8, xs, count()), _BLOCK_BYTES_PER_THREAD * limits.thread_count(self.threads))
+        lists: list[list[int]] = []
+        for sequences in map(self.encode_block, blocks):
+            lists += native.to_lists(sequences.ids, sequences.ends, self._numbers)
+        return lists
 
     def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
         block = self.pretokenizer.prepare_block(block)
