@@ -1,18 +1,22 @@
 """Which setting won, and what each of the others gives up or saves."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from tokexp.report import figures
 from tokexp.report.panels import Card, Panel, Section, Table
-from tokexp.report.results import Dataset, Setting, Spread, grouped
-from tokexp.report.wording import count, figure, value_of
+from tokexp.report.results import MAX_UNKNOWN_SHARE, Dataset, Setting, Spread, grouped
+from tokexp.report.wording import count, figure, percent, value_of
 
 MAX_RANKED = 200
 # Two runs with one tolerance differ a little in their error. That is no reason to prefer either.
 SAME_ERROR = 1.05
+_CHEAPEST = {
+    "vocabulary": "Best at the smallest vocabulary",
+    "error": "Best at the smallest error",
+    "time": "Fastest to train",
+}
 
 
 @dataclass(frozen=True)
@@ -39,21 +43,24 @@ def costs(dataset: Dataset) -> list[Cost]:
 
 def pareto_front(settings: list[Setting], cost: Cost) -> list[Setting]:
     """The settings that no other beats in tokens or in `cost` without losing in the other, cheapest first."""
-    priced = [(price.mean, setting.rate.mean, setting) for setting in settings if (price := cost.of(setting))]
+    if cost.name != "error":
+        settings = [setting for setting in settings if not setting.loses_text] or settings
     front: list[Setting] = []
-    last = (-np.inf, np.inf)
-    for paid, rate, setting in sorted(priced, key=lambda entry: entry[:2]):
-        if rate < last[1] or (paid, rate) == last:
+    last = (math.inf, math.inf)
+    for setting in sorted(filter(cost.of, settings), key=lambda setting: (_mean(cost, setting), setting.rate.mean)):
+        place = (_mean(cost, setting), setting.rate.mean)
+        if place[1] < last[1] or place == last:
             front.append(setting)
-            last = (paid, rate)
+            last = place
     return front
 
 
 def answer(dataset: Dataset) -> Section:
     if not dataset.settings:
         return Section("Best settings", [], notes=[f"No job has {dataset.split_name} tokens to compare."])
-    varied = [cost for cost in costs(dataset) if len({p.mean for s in dataset.settings if (p := cost.of(s))}) > 1]
+    varied = [cost for cost in costs(dataset) if len({_mean(cost, s) for s in dataset.settings if cost.of(s)}) > 1]
     fronts = {cost: pareto_front(dataset.settings, cost) for cost in varied}
+    fronts = {cost: front for cost, front in fronts.items() if front}
     panels = [_front_panel(dataset, cost, front, len(fronts)) for cost, front in fronts.items()]
     if len(dataset.settings) > 1:
         panels.append(_ranking(dataset, fronts))
@@ -64,34 +71,43 @@ def answer(dataset: Dataset) -> Section:
 def _cards(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> list[Card]:
     best, *others = dataset.settings
     note = f"{shown(best.spread(f'{dataset.split}/tokens'))} tokens in all."
-    if ties := sum(other.rate.mean == best.rate.mean for other in others):
-        note += f" Tied with {count(ties, 'other setting')}."
-    elif others:
-        note += f" {1 - best.rate.mean / others[0].rate.mean:.1%} fewer than the next setting."
-    title = f"Fewest {dataset.rate_name}" if others else dataset.rate_name.capitalize()
-    error = next((cost for cost in costs(dataset) if cost.name == "error"), None)
-    if error and others:
-        note += f" Its {error.title} is {shown(error.of(best))}."
-    cards = [Card(title, shown(best.rate), best.label, note, "good")]
     if not others:
-        return cards + [Card(_sentence(cost.title), shown(cost.of(best))) for cost in costs(dataset) if cost.of(best)]
+        paid = [Card(_sentence(cost.title), shown(cost.of(best))) for cost in costs(dataset) if cost.of(best)]
+        return [Card(dataset.rate_name.capitalize(), shown(best.rate), best.label, note, "good"), *paid]
+    note += _margin(best, [other for other in others if other.loses_text == best.loses_text])
+    note += "".join(f" Its {c.title} is {shown(c.of(best))}." for c in costs(dataset) if c.name == "error")
+    cards = [Card(f"Fewest {dataset.rate_name}", shown(best.rate), best.label, note, "good")]
     for cost, front in fronts.items():
         least = _mean(cost, front[0]) * (SAME_ERROR if cost.name == "error" else 1)
         cheapest = [setting for setting in front if _mean(cost, setting) <= least][-1]
         if cheapest.rate.mean > best.rate.mean:
-            titles = {"vocabulary": "Best at the smallest vocabulary", "error": "Best at the smallest error"}
-            note = f"{cheapest.rate.mean / best.rate.mean - 1:.1%} more tokens, with {cost.title} "
-            note += (
-                f"{figure(_mean(cost, cheapest))} in place of {figure(_mean(cost, best)) if cost.of(best) else '?'}."
-            )
-            cards.append(Card(titles.get(cost.name, "Fastest to train"), shown(cheapest.rate), cheapest.label, note))
+            note = f"{percent(cheapest.rate.mean / best.rate.mean - 1)} more tokens. "
+            note += f"{_sentence(cost.title)}: {figure(_mean(cost, cheapest))}"
+            note += f" in place of {figure(_mean(cost, best))}." if cost.of(best) else "."
+            cards.append(Card(_CHEAPEST[cost.name], shown(cheapest.rate), cheapest.label, note))
     return cards
+
+
+def _margin(best: Setting, rivals: list[Setting]) -> str:
+    if not rivals:
+        return ""
+    if ties := sum(rival.rate.mean == best.rate.mean for rival in rivals):
+        return f" Tied with {count(ties, 'other setting')}."
+    second = rivals[0]
+    margin = f" {percent(1 - best.rate.mean / second.rate.mean)} fewer than the next setting"
+    shared = best.by_seed.keys() & second.by_seed.keys()
+    wins = sum((best.by_seed[seed].rate or 0) < (second.by_seed[seed].rate or 0) for seed in shared)
+    return margin + (f", and ahead of it on {wins} of {len(shared)} seeds." if len(shared) > 1 else ".")
 
 
 def _caveats(dataset: Dataset) -> list[str]:
     notes = []
     if dataset.split == "train":
         notes.append("These jobs held out no data, so every figure is from the training split.")
+    if lossy := sum(setting.loses_text for setting in dataset.settings):
+        notes.append(
+            f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
+        )
     if len(dataset.seeds) > 1:
         notes.append(f"Figures are the mean ± the standard deviation over {len(dataset.seeds)} seeds.")
     if partial := sum(setting.by_seed.keys() != dataset.seeds for setting in dataset.settings):
@@ -121,7 +137,7 @@ def _front_panel(dataset: Dataset, cost: Cost, front: list[Setting], count_of_pa
     priced, on_front = [setting for setting in dataset.settings if cost.of(setting)], set(front)
     line = {"color": figures.BLUE, "shape": "hv", "width": 1.5}
     traces = [
-        trace("beaten", [s for s in priced if s not in on_front], "#b4bcc8", marker={"color": "#b4bcc8", "size": 7}),
+        trace("other settings", [s for s in priced if s not in on_front], "#b4bcc8", marker={"color": "#b4bcc8", "size": 7}),
         trace("Pareto front", front, figures.BLUE, mode="lines+markers", line=line, marker={"size": 9}),
     ]
     x_axis = figures.value_axis(cost.title, [_mean(cost, setting) for setting in priced])
@@ -178,7 +194,7 @@ def _column(measure: Callable[[Setting], Spread | None]) -> Callable[[Setting], 
 def _mean(cost: Cost, setting: Setting) -> float:
     price = cost.of(setting)
     assert price is not None
-    return price.mean
+    return float(f"{price.mean:.9g}")  # float noise must not decide between equal errors
 
 
 def _sentence(text: str) -> str:

@@ -54,7 +54,7 @@ def bias_overview(dataset: Dataset) -> Section:
     styles = [*["setting"] * len(dataset.keys), *["number"] * 3, "text"]
     table = Table([*dataset.keys, "nats", "standard error", "job", ""], rows, styles)
     note = "Bars are 95% intervals" + (" of one seed; points are means." if len(dataset.seeds) > 1 else ".")
-    return Section(_TITLE, [Panel("Bias against vocabulary size", note, chart), Panel("Estimates", table=table)])
+    return Section(_TITLE, [Panel("Bias against vocabulary size", note, chart), Panel("Estimates", table=table, width="full")])
 
 
 def bias_panels(job: Job) -> list[Panel]:
@@ -72,7 +72,7 @@ def bias_panels(job: Job) -> list[Panel]:
 
 def _verdict(fit: dict[str, Any]) -> Card:
     if fit["estimate"] is None:
-        return Card("No estimate", "–", note=str(fit["reason"]), tone="bad")
+        return Card("Log probability gained by having a token", "No estimate", note=str(fit["reason"]), tone="bad")
     low, high = (fit["estimate"] + sign * Z_95 * fit["stderr"] for sign in (-1, 1))
     note = f"95% interval {low:.3f} to {high:.3f}, from {count(fit['rules_in'], 'rule')} inside the vocabulary "
     note += f"and {fit['rules_out']:,} outside."
@@ -128,9 +128,10 @@ def _checks(fits: pl.DataFrame, name: str) -> Panel:
 
 def _fits(fits: pl.DataFrame) -> Table:
     names = ("kind", "cutoff", "window", "estimate", "stderr", "rules_in", "rules_out", "reason")
+    reason = pl.when(pl.col("reason") == pl.col("reason").shift()).then(pl.lit("As above.")).otherwise("reason")
     rows = [
-        [kind, cutoff, window, *("–" if x is None else f"{x:.3f}" for x in (nats, error)), inside, outside, why or ""]
-        for kind, cutoff, window, nats, error, inside, outside, why in fits.select(names).rows()
+        [kind, cutoff, window, *("–" if x is None else f"{x:.3f}" for x in (nats, error)), inside, outside, why]
+        for kind, cutoff, window, nats, error, inside, outside, why in fits.with_columns(reason=reason).select(names).rows()
     ]
     columns = ["fit", "cutoff", "window", "nats", "standard error", "rules inside", "rules outside", ""]
     return Table(columns, rows, ["text", *["number"] * 6, "text"])

@@ -1,5 +1,6 @@
 """A closer look at single runs. The page holds only so many, whatever the size of the sweep."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +12,11 @@ from tokexp.report.answer import costs, pareto_front
 from tokexp.report.bias import bias_panels
 from tokexp.report.listing import repeat_command
 from tokexp.report.merges import merge_panels
-from tokexp.report.panels import Panel
+from tokexp.report.panels import Panel, Table
 from tokexp.report.results import Dataset, Job, Study, grouped, identity
 from tokexp.report.samples import sample_panels
-from tokexp.report.wording import describe
+from tokexp.report.wording import describe, figure
+from tokexp.settings.flat import changed_from_defaults
 from tokexp.store import layout
 
 MAX_DETAILS = 24
@@ -66,4 +68,21 @@ def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
             )
             study.damage.setdefault(job.run, cause)
             panels.append(Panel("Part of this run cannot be shown", cause, width="full"))
-    return panels
+    return [*panels, _metrics(job), _choices(job)]
+
+
+def _metrics(job: Job) -> Panel:
+    def cell(metric: str) -> str:
+        value = job.run.metrics.get(metric)
+        return "" if value is None else str(value) if isinstance(value, str | bool) else figure(job.number(metric))
+
+    by_split = [name.partition("/")[2] for name in job.run.metrics if name.startswith(("train/", "test/"))]
+    names = sorted(dict.fromkeys(by_split), key=lambda name: f"test/{name}" not in job.run.metrics)
+    rows = [[name, cell(f"train/{name}"), cell(f"test/{name}")] for name in names if "_dim_" not in name]
+    return Panel("Metrics", table=Table(["metric", "train", "held-out"], rows, ["setting", "number", "number"]))
+
+
+def _choices(job: Job) -> Panel:
+    keys = dict.fromkeys(["vocab_size", *changed_from_defaults(job.run.settings)])
+    rows = [[key, json.dumps(job.values[key], ensure_ascii=False)] for key in keys]
+    return Panel("Settings", "Other keys have their defaults.", table=Table(["key", "value"], rows, ["setting"] * 2))

@@ -34,7 +34,8 @@ def colour(index: int) -> str:
 
 def axis(title: str, **options: Any) -> dict[str, Any]:
     return {
-        "title": {"text": literal(title), "standoff": 8},
+        "title": {"text": literal(title), "standoff": 8, "font": {"size": 12}},
+        "separatethousands": True,
         **{"gridcolor": FAINT, "linecolor": GREY, "zeroline": False, "automargin": True, "exponentformat": "none"},
         **options,
     }

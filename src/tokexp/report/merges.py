@@ -7,7 +7,7 @@ from tokexp.analysis.extraction import count_extraction, nearest_rules
 from tokexp.report import figures
 from tokexp.report.panels import Panel, Table
 from tokexp.report.results import Job
-from tokexp.report.wording import count, shortened, visible
+from tokexp.report.wording import count, visible
 
 MAX_GAIN_POINTS = 500  # for each stage
 MAX_TOKEN_LENGTH = 160
@@ -37,7 +37,7 @@ def _gains(job: Job, merges: pl.DataFrame) -> Panel | None:
     cutoff, window = job.run.settings.cutoff, job.run.settings.analysis.window
     upright = {"yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     label = {"text": f"cutoff {cutoff:,} ", "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "top"}
-    shapes = [{"type": "line", "x0": cutoff, "x1": cutoff, "line": {"width": 1.2}, "label": label, **upright}]
+    shapes = [{"type": "line", "x0": cutoff, "x1": cutoff, "line": {"width": 1.2}, "label": label, **upright, "layer": "above"}]
     if window:
         band = {"x0": max(cutoff - window, 0), "x1": cutoff + window, "fillcolor": "#fdf1d6", "line": {"width": 0}}
         shapes.insert(0, {"type": "rect", **band, **upright})
@@ -53,9 +53,9 @@ def _stages(job: Job, extraction: pl.DataFrame) -> Panel | None:
     stages, outside = ["in the window", "kept by the filter", "out of vocabulary"], counts["oov"]
     totals = [counts["windowed"], counts["filtered"], outside]
     parts = {
-        "in the vocabulary": ([total - outside for total in totals], figures.BLUE),
-        "out of it": ([outside - counts["unreachable"]] * 3, figures.ORANGE),
-        "out of it and unreachable": ([counts["unreachable"]] * 3, "#f0c3a0"),
+        "inside": ([total - outside for total in totals], figures.BLUE),
+        "outside": ([outside - counts["unreachable"]] * 3, figures.ORANGE),
+        "unreachable": ([counts["unreachable"]] * 3, "#f0c3a0"),
     }
     traces = [
         {"type": "bar", "orientation": "h", "name": name, "x": x, "marker": {"color": shade}, "hoverinfo": "x+name"}
@@ -93,7 +93,7 @@ def _rules(job: Job, extraction: pl.DataFrame, max_rows: int) -> Panel | None:
     )
     numbers = [name for name in ("left", "right", "offset", "count", "gain") if listed[name].count()]
     rows = [
-        (token, visible(shortened(text or "", MAX_TOKEN_LENGTH)), *rest)
+        (token, visible(text[:MAX_TOKEN_LENGTH] + "…" * (len(text) > MAX_TOKEN_LENGTH)), *rest)
         for token, text, *rest in listed.select("token", "text", outcome, *numbers).rows()
     ]
     note = ""

@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 
 _PLACE_KEYS = ("data.path", "data.test_path")  # the fingerprint stands for these, since files move
 _READING_KEYS = ("data", "data.holdout", "data.key", "data.columns", "data.episode_column", "data.unit")
+MAX_UNKNOWN_SHARE = 0.01
 _REPEAT_KEYS = ("seed", "threads", "repeats", "cache")
 
 
@@ -96,6 +97,11 @@ class Setting:
         return rate
 
     @cached_property
+    def loses_text(self) -> bool:
+        """Such a setting saves tokens by writing <unk>, which must not make it the winner."""
+        return any((job.number(f"{job.split}/unknown_share") or 0) > MAX_UNKNOWN_SHARE for job in self.jobs)
+
+    @cached_property
     def seconds(self) -> Spread | None:
         """Training time at the fastest thread count. A job with cached merges has none."""
         teams = grouped(self.jobs, lambda job: job.number("train/threads"))
@@ -113,12 +119,12 @@ class Dataset:
 
     @cached_property
     def settings(self) -> list[Setting]:
-        """Fewest tokens first."""
+        """The best first."""
         groups = grouped((job for job in self.jobs if job.rate), lambda job: identity(job.values, self.keys))
         settings = [
             Setting(jobs, describe(jobs[0].values, self.keys or ["tokenizer", "vocab_size"])) for jobs in groups
         ]
-        return sorted(settings, key=lambda setting: (setting.rate.mean, setting.values["vocab_size"]))
+        return sorted(settings, key=_standing)
 
     @property
     def split(self) -> str:
@@ -182,6 +188,11 @@ class Study:
     def _setting_keys(self, jobs: list[Job]) -> list[str]:
         keys = [key for key in self.keys if key not in _PLACE_KEYS + _REPEAT_KEYS and not key.startswith("wandb.")]
         return [key for key in keys if len({identity(job.values, [key]) for job in jobs}) > 1]
+
+
+def _standing(setting: Setting) -> tuple[float, ...]:
+    error = setting.spread(f"{setting.jobs[0].split}/unknown_share")
+    return setting.loses_text, setting.rate.mean, error.mean if error else 0, setting.values["vocab_size"]
 
 
 def _dataset_identity(job: Job) -> Hashable:

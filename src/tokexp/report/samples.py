@@ -29,27 +29,28 @@ def sample_panels(job: Job) -> list[Panel]:
         tokens = [(int(t["id"]), visible(t["text"]).replace("↵", "↵\n")) for t in sample["text"][:MAX_TOKENS]]
         note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
         panels.append(Panel(f"A {split} sample, by token", note, tokens=tokens, width="full"))
-    if sample.get("shapes"):
-        panels.append(_shapes(sample["shapes"][:MAX_SHAPES], names, split))
+    shapes = sample.get("shapes", [])
+    rows = {"The most used tokens": shapes[:MAX_SHAPES], "The next that span several steps": shapes[MAX_SHAPES:]}
+    panels += [_shapes(heading, row[:MAX_SHAPES], names, split) for heading, row in rows.items() if row]
     if sample.get("trajectory"):
         panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
     return panels
 
 
-def _shapes(shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel:
-    note = f"The merged tokens that occur most in the {split} data. A square is one cell; its colour is its bin."
+def _shapes(heading: str, shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel:
+    note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
     dimensions = list(range(len(names)))
     if len(names) > 2 * MAX_DIMENSIONS:
         dimensions = sorted({cell[1] for shape in shapes for cell in shape["cells"]})[: 2 * MAX_DIMENSIONS]
         note += f" {len(dimensions)} of the {len(names)} dimensions are drawn."
-    span = max(step + 1 for shape in shapes for step, _, _ in shape["cells"])
+    span = max(4, *(step + 1 for shape in shapes for step, _, _ in shape["cells"]))
     if span > MAX_SHAPE_STEPS:
         span, note = MAX_SHAPE_STEPS, f"{note} Only the first {MAX_SHAPE_STEPS} steps are drawn."
     traces, layout, titles = [], {}, []
     for index, shape in enumerate(shapes):
         bins = {(step, dimension): int(value) for step, dimension, value in shape["cells"]}
         grid = [[bins.get((step, dimension)) for step in range(span)] for dimension in dimensions]
-        x, left = _axis_name("x", index), index / len(shapes)
+        x, left = _axis_name("x", index), index / MAX_SHAPES
         where = {"type": "heatmap", "xaxis": x, "xgap": int(span <= 16), "ygap": 1}
         ground = {"z": [[0] * span] * len(dimensions), "colorscale": [[0, "#f1f3f6"], [1, "#f1f3f6"]]}
         traces.append(where | ground | {"showscale": False, "hoverinfo": "skip"})
@@ -57,7 +58,7 @@ def _shapes(shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel
         traces.append(where | {"z": grid, "coloraxis": "coloraxis", "hoverongaps": False, "hovertemplate": hover})
         layout[x.replace("x", "xaxis")] = figures.axis(
             "step" if index == 0 else "",
-            **{"domain": [left, left + 0.88 / len(shapes)], "tickvals": sorted({0, span - 1}), "showgrid": False},
+            **{"domain": [left, left + 0.88 / MAX_SHAPES], "tickvals": [0, span - 1], "showgrid": False},
         )
         title = f"<b>{int(shape['token'])}</b><br>{int(shape['count']):,}×"
         titles.append(_title(title, x, "y"))
@@ -66,7 +67,7 @@ def _shapes(shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel
     height = 100 + max(15 * len(dimensions), 70)
     chart = figures.plot(traces, {}, y_axis, height, coloraxis=colours, annotations=titles, **layout)
     chart["layout"]["margin"]["t"] = 40
-    return Panel("The most used tokens, as step × dimension shapes", note, chart, width="full")
+    return Panel(f"{heading}, as step × dimension shapes", note, chart, width="full")
 
 
 def _trajectory(trajectory: dict[str, Any], names: list[str], split: str) -> Panel:
@@ -110,11 +111,13 @@ def _errors(job: Job, names: list[str]) -> list[Panel]:
     columns |= {"RMSE, normalised": "rmse", "largest, normalised": "max_error"}
     errors = {title: by_dimension(metric) for title, metric in columns.items()}
     traces = [
-        {"type": "bar", "name": title, "y": errors[title], "marker": {"color": shade}, "hoverinfo": "x+y+name"}
+        {"type": "bar", "orientation": "h", "name": title, "x": errors[title], "marker": {"color": shade}}
         for title, shade in (("largest", "#a9cfe8"), ("RMSE", figures.BLUE))
     ]
-    x_axis = figures.named_axis("", names) if len(names) <= MAX_DIMENSIONS else figures.axis("dimension")
-    chart = figures.plot(traces, x_axis, figures.axis("error, in the data's units"), 380, barmode="overlay")
+    y_axis = figures.named_axis("", names) if len(names) <= MAX_DIMENSIONS else figures.axis("dimension")
+    y_axis |= {"range": [len(names) - 0.5, -0.5], "tickfont": {"size": 11}}
+    height = min(130 + 24 * len(names), 430)
+    chart = figures.plot(traces, figures.axis("error", exponentformat="e"), y_axis, height, barmode="overlay")
     rows = [[name, *map(figure, values)] for name, *values in zip(names, *errors.values(), strict=True)]
     table = Table(["dimension", *columns], rows, ["text", *["number"] * len(columns)])
     return [

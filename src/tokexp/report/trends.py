@@ -62,7 +62,7 @@ def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str])
     is_numeric = all(map(_is_number, values))
     traces = []
     for index, line in enumerate(lines):
-        best = [group[0] for group in lines_of(line, [key])]  # settings come fewest tokens first
+        best = [group[0] for group in lines_of(line, [key])]  # settings come best first
         places = [setting.values[key] if is_numeric else values.index(setting.values[key]) for setting in best]
         spreads, shade = [measured[setting] for setting in best], figures.colour(index)
         trace = figures.points(
@@ -119,7 +119,7 @@ def _train_against_test(dataset: Dataset, name: str, title: str, keys: list[str]
             pairs[setting] = train, test
     if not pairs:
         return None
-    colour_keys = [key for key in keys if len(levels(list(pairs), key)) <= MAX_LINES][:1]
+    colour_keys = [key for key in sorted(keys, key=lambda key: key != "tokenizer") if len(levels(list(pairs), key)) <= MAX_LINES][:1]
     means = [spread.mean for pair in pairs.values() for spread in pair]
     ends = [min(means) * 0.97, max(means) * 1.03]
     traces = [figures.guide("equal", ends, ends)]
@@ -143,7 +143,7 @@ def _train_against_test(dataset: Dataset, name: str, title: str, keys: list[str]
 
 
 def _best_over(keys: Sequence[str], mark: str) -> str:
-    return f"Each {mark} is the setting with the fewest tokens over {', '.join(keys)}." if keys else ""
+    return f"Each {mark} is the best setting over {', '.join(keys)}." if keys else ""
 
 
 def _is_number(value: object) -> bool:

@@ -42,6 +42,10 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     return f"{value:,.{decimals}f}" + (f" ± {deviation:,.{decimals}f}" if deviation else "")
 
 
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
