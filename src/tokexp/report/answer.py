@@ -72,20 +72,28 @@ def _cards(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> list[Card]:
     best, *others = dataset.settings
     note = f"{shown(best.spread(f'{dataset.split}/tokens'))} tokens in all."
     if not others:
-        paid = [Card(_sentence(cost.title), shown(cost.of(best))) for cost in costs(dataset) if cost.of(best)]
-        return [Card(dataset.rate_name.capitalize(), shown(best.rate), best.label, note, "good"), *paid]
+        return [Card(_sentence(dataset.rate_name), shown(best.rate), best.label, note, "good"), *_facts(dataset, best)]
     note += _margin(best, [other for other in others if other.loses_text == best.loses_text])
     note += "".join(f" Its {c.title} is {shown(c.of(best))}." for c in costs(dataset) if c.name == "error")
     cards = [Card(f"Fewest {dataset.rate_name}", shown(best.rate), best.label, note, "good")]
     for cost, front in fronts.items():
         least = _mean(cost, front[0]) * (SAME_ERROR if cost.name == "error" else 1)
-        cheapest = [setting for setting in front if _mean(cost, setting) <= least][-1]
+        cheapest = next((setting for setting in reversed(front) if _mean(cost, setting) <= least), front[0])
         if cheapest.rate.mean > best.rate.mean:
             note = f"{percent(cheapest.rate.mean / best.rate.mean - 1)} more tokens. "
             note += f"{_sentence(cost.title)}: {figure(_mean(cost, cheapest))}"
             note += f" in place of {figure(_mean(cost, best))}." if cost.of(best) else "."
             cards.append(Card(_CHEAPEST[cost.name], shown(cheapest.rate), cheapest.label, note))
     return cards
+
+
+def _facts(dataset: Dataset, only: Setting) -> list[Card]:
+    """With one setting there is no trend to draw."""
+    cards = []
+    for name in ("bytes_per_token", "fertility") if dataset.is_text else ("compression",):
+        note = f"{shown(only.spread(f'train/{name}'))} in training." if dataset.split == "test" else ""
+        cards.append(Card(_sentence(name.replace("_", " ")), shown(only.spread(f"{dataset.split}/{name}")), note=note))
+    return cards + [Card(_sentence(cost.title), shown(cost.of(only))) for cost in costs(dataset) if cost.of(only)]
 
 
 def _margin(best: Setting, rivals: list[Setting]) -> str:
@@ -107,6 +115,11 @@ def _caveats(dataset: Dataset) -> list[str]:
     if lossy := sum(setting.loses_text for setting in dataset.settings):
         notes.append(
             f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
+        )
+    errors = [error.mean for setting in dataset.settings if (error := setting.spread(f"{dataset.split}/rmse"))]
+    if errors and max(errors) > min(errors) * SAME_ERROR:
+        notes.append(
+            "The settings differ in their error, and a larger error saves tokens: compare them at equal error."
         )
     if len(dataset.seeds) > 1:
         notes.append(f"Figures are the mean ± the standard deviation over {len(dataset.seeds)} seeds.")
@@ -137,7 +150,12 @@ def _front_panel(dataset: Dataset, cost: Cost, front: list[Setting], count_of_pa
     priced, on_front = [setting for setting in dataset.settings if cost.of(setting)], set(front)
     line = {"color": figures.BLUE, "shape": "hv", "width": 1.5}
     traces = [
-        trace("other settings", [s for s in priced if s not in on_front], "#b4bcc8", marker={"color": "#b4bcc8", "size": 7}),
+        trace(
+            "other settings",
+            [s for s in priced if s not in on_front],
+            "#b4bcc8",
+            marker={"color": "#b4bcc8", "size": 7},
+        ),
         trace("Pareto front", front, figures.BLUE, mode="lines+markers", line=line, marker={"size": 9}),
     ]
     x_axis = figures.value_axis(cost.title, [_mean(cost, setting) for setting in priced])

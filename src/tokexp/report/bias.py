@@ -54,7 +54,9 @@ def bias_overview(dataset: Dataset) -> Section:
     styles = [*["setting"] * len(dataset.keys), *["number"] * 3, "text"]
     table = Table([*dataset.keys, "nats", "standard error", "job", ""], rows, styles)
     note = "Bars are 95% intervals" + (" of one seed; points are means." if len(dataset.seeds) > 1 else ".")
-    return Section(_TITLE, [Panel("Bias against vocabulary size", note, chart), Panel("Estimates", table=table, width="full")])
+    return Section(
+        _TITLE, [Panel("Bias against vocabulary size", note, chart), Panel("Estimates", table=table, width="full")]
+    )
 
 
 def bias_panels(job: Job) -> list[Panel]:
@@ -131,7 +133,9 @@ def _fits(fits: pl.DataFrame) -> Table:
     reason = pl.when(pl.col("reason") == pl.col("reason").shift()).then(pl.lit("As above.")).otherwise("reason")
     rows = [
         [kind, cutoff, window, *("–" if x is None else f"{x:.3f}" for x in (nats, error)), inside, outside, why]
-        for kind, cutoff, window, nats, error, inside, outside, why in fits.with_columns(reason=reason).select(names).rows()
+        for kind, cutoff, window, nats, error, inside, outside, why in fits.with_columns(reason=reason)
+        .select(names)
+        .rows()
     ]
     columns = ["fit", "cutoff", "window", "nats", "standard error", "rules inside", "rules outside", ""]
     return Table(columns, rows, ["text", *["number"] * 6, "text"])

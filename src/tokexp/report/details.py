@@ -1,6 +1,5 @@
 """A closer look at single runs. The page holds only so many, whatever the size of the sweep."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +12,9 @@ from tokexp.report.bias import bias_panels
 from tokexp.report.listing import repeat_command
 from tokexp.report.merges import merge_panels
 from tokexp.report.panels import Panel, Table
-from tokexp.report.results import Dataset, Job, Study, grouped, identity
+from tokexp.report.results import Dataset, Job, Study, alike, identity
 from tokexp.report.samples import sample_panels
-from tokexp.report.wording import describe, figure
+from tokexp.report.wording import describe, figure, value_of
 from tokexp.settings.flat import changed_from_defaults
 from tokexp.store import layout
 
@@ -45,7 +44,7 @@ def details(study: Study, dataset: Dataset, dataset_count: int) -> list[Detail]:
 def _most_telling(dataset: Dataset) -> list[Job]:
     """The winner; jobs with the user's own scores; the best for each key's values; the fronts; other settings."""
     ranked = dataset.settings
-    settings = [group[0] for key in dataset.keys for group in grouped(ranked, lambda s: identity(s.values, [key]))]  # noqa: B023
+    settings = [group[0] for key in dataset.keys for group in alike(ranked, [key])]
     settings += [setting for cost in costs(dataset) for setting in pareto_front(ranked, cost)] + ranked
     scored = [job for job in dataset.jobs if any(job.run.folder.glob("bias/scores-*"))]
     firsts = [setting.jobs[0] for setting in settings]
@@ -84,5 +83,5 @@ def _metrics(job: Job) -> Panel:
 
 def _choices(job: Job) -> Panel:
     keys = dict.fromkeys(["vocab_size", *changed_from_defaults(job.run.settings)])
-    rows = [[key, json.dumps(job.values[key], ensure_ascii=False)] for key in keys]
+    rows = [[key, value_of(key, job.values[key], is_whole=True)] for key in keys]
     return Panel("Settings", "Other keys have their defaults.", table=Table(["key", "value"], rows, ["setting"] * 2))

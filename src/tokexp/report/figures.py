@@ -76,7 +76,15 @@ def error_bars(spreads: Sequence[Spread], shade: str) -> dict[str, Any]:
     return {"type": "data", "array": lengths, "visible": any(lengths), "color": shade, "thickness": 1.2, "width": 3}
 
 
+def _legend_height(traces: Sequence[Trace]) -> int:
+    """Roughly the pixels that a legend takes beyond its first row, in a panel of half the page's width."""
+    widths = [45 + 7 * len(trace["name"]) for trace in traces if "name" in trace and trace.get("showlegend", True)]
+    return 0 if sum(widths) < 520 else 19 * (math.ceil(len(widths) / max(520 // max(widths), 1)) - 1)
+
+
 def plot(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], height: int = 340, **layout: Any) -> Figure:
+    if "legend" not in layout:
+        height += _legend_height(traces)
     return {
         "data": list(traces),
         "layout": {

@@ -37,7 +37,17 @@ def _gains(job: Job, merges: pl.DataFrame) -> Panel | None:
     cutoff, window = job.run.settings.cutoff, job.run.settings.analysis.window
     upright = {"yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     label = {"text": f"cutoff {cutoff:,} ", "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "top"}
-    shapes = [{"type": "line", "x0": cutoff, "x1": cutoff, "line": {"width": 1.2}, "label": label, **upright, "layer": "above"}]
+    shapes = [
+        {
+            "type": "line",
+            "x0": cutoff,
+            "x1": cutoff,
+            "line": {"width": 1.2},
+            "label": label,
+            **upright,
+            "layer": "above",
+        }
+    ]
     if window:
         band = {"x0": max(cutoff - window, 0), "x1": cutoff + window, "fillcolor": "#fdf1d6", "line": {"width": 0}}
         shapes.insert(0, {"type": "rect", **band, **upright})

@@ -19,6 +19,7 @@ from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
+from tokexp.report.wording import count
 from tokexp.store.run import Run
 
 MAX_DATASETS = 24
@@ -43,7 +44,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["zip"] = zip
+    templates.globals |= {"zip": zip, "count": count}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = templates.get_template("page.html").render(
         study=study,

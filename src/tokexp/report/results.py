@@ -109,6 +109,10 @@ class Setting:
         return min(filter(None, times), key=lambda time: time.mean, default=None)
 
 
+def alike(settings: Iterable[Setting], keys: Sequence[str]) -> list[list[Setting]]:
+    return grouped(settings, lambda setting: identity(setting.values, keys))
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """The jobs that were measured on the same data. Token counts compare only within it."""

@@ -25,20 +25,21 @@ def sample_panels(job: Job) -> list[Panel]:
     names = [shortened(str(name), _NAME_LENGTH) for name in sample.get("dimensions", [])]
     panels = []
     if sample.get("text"):
-        # A line end shows as its picture, and still ends the line.
-        tokens = [(int(t["id"]), visible(t["text"]).replace("↵", "↵\n")) for t in sample["text"][:MAX_TOKENS]]
+        tokens = [(int(t["id"]), visible(t["text"])) for t in sample["text"][:MAX_TOKENS]]
         note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
         panels.append(Panel(f"A {split} sample, by token", note, tokens=tokens, width="full"))
     shapes = sample.get("shapes", [])
     rows = {"The most used tokens": shapes[:MAX_SHAPES], "The next that span several steps": shapes[MAX_SHAPES:]}
-    panels += [_shapes(heading, row[:MAX_SHAPES], names, split) for heading, row in rows.items() if row]
+    note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
+    if job.run.settings.data.is_real_valued and job.run.settings.quantizer.is_dct:
+        note += " With this quantizer, the steps are frequencies."
+    panels += [_shapes(heading, note, row[:MAX_SHAPES], names) for heading, row in rows.items() if row]
     if sample.get("trajectory"):
         panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
     return panels
 
 
-def _shapes(heading: str, shapes: list[dict[str, Any]], names: list[str], split: str) -> Panel:
-    note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
+def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[str]) -> Panel:
     dimensions = list(range(len(names)))
     if len(names) > 2 * MAX_DIMENSIONS:
         dimensions = sorted({cell[1] for shape in shapes for cell in shape["cells"]})[: 2 * MAX_DIMENSIONS]

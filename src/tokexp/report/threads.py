@@ -82,7 +82,7 @@ def _speed_up(times: dict[Setting, Times]) -> Panel:
     y_axis = figures.axis(f"speed-up over {count(int(teams[0]), 'thread')}", type=x_axis["type"])
     if x_axis["type"] == "log":
         y_axis |= {"tickvals": [2.0**power for power in range(-4, 11)]}
-    return Panel("Thread scaling", note, figures.plot(traces, x_axis, y_axis, height=380))
+    return Panel("Thread scaling", note, figures.plot(traces, x_axis, y_axis))
 
 
 def _table(times: dict[Setting, Times]) -> Panel:

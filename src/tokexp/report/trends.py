@@ -6,8 +6,8 @@ from typing import Any
 from tokexp.report import figures
 from tokexp.report.answer import shown
 from tokexp.report.panels import Panel, Section
-from tokexp.report.results import Dataset, Setting, Spread, grouped, identity
-from tokexp.report.wording import describe, figure, value_of
+from tokexp.report.results import Dataset, Setting, Spread, alike
+from tokexp.report.wording import describe, figure, legend_name, value_of
 
 MAX_LINES = len(figures.COLOURS)
 MAX_LABELLED_CELLS = 120
@@ -16,7 +16,7 @@ _FIRST_KEYS = ("vocab_size", "lookahead", "tokenizer")
 
 def trends(dataset: Dataset) -> Section:
     keys = sorted(dataset.keys, key=lambda key: (*_FIRST_KEYS, key).index(key))
-    if not dataset.settings:
+    if len(dataset.settings) < 2:
         return Section("What each key changes", [])
     name = "bytes_per_token" if dataset.is_text else "compression"
     metric, title = f"{dataset.split}/{name}", "bytes per token" if dataset.is_text else "compression"
@@ -24,24 +24,24 @@ def trends(dataset: Dataset) -> Section:
     if len(keys) > 1:
         panels.append(_heat_map(dataset, keys))
     panels += [_trend(dataset, metric, title, key, keys) for key in keys[1:]]
-    if keys and dataset.is_text:
+    if dataset.is_text:
         panels.append(_trend(dataset, f"{dataset.split}/fertility", "fertility (tokens per word)", keys[0], keys))
     if dataset.split == "test":
         panels.append(_train_against_test(dataset, name, title, keys))
-    return Section("What each key changes" if keys else "Generalisation", list(filter(None, panels)))
+    return Section("What each key changes", list(filter(None, panels)))
 
 
 def levels(settings: Sequence[Setting], key: str) -> list[Any]:
     """A key's values: numbers in order, anything else in the order of the jobs."""
     in_order = sorted(settings, key=lambda setting: (len(setting.jobs[0].name), setting.jobs[0].name))
-    values = [group[0].values[key] for group in grouped(in_order, lambda setting: identity(setting.values, [key]))]
+    values = [group[0].values[key] for group in alike(in_order, [key])]
     return sorted(filter(_is_number, values)) + [value for value in values if not _is_number(value)]
 
 
 def lines_of(settings: Sequence[Setting], keys: Sequence[str]) -> list[list[Setting]]:
     """The settings grouped by `keys`, in the order of their values."""
     order = {key: levels(settings, key) for key in keys}
-    groups = grouped(settings, lambda setting: identity(setting.values, keys))
+    groups = alike(settings, keys)
     return sorted(groups, key=lambda group: [order[key].index(group[0].values[key]) for key in keys])
 
 
@@ -66,7 +66,7 @@ def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str])
         places = [setting.values[key] if is_numeric else values.index(setting.values[key]) for setting in best]
         spreads, shade = [measured[setting] for setting in best], figures.colour(index)
         trace = figures.points(
-            describe(line[0].values, line_keys),
+            legend_name(line[0].values, line_keys),
             places,
             [spread.mean for spread in spreads],
             [figures.hover(setting.label, f"{title}: {shown(measured[setting])}") for setting in best],
@@ -119,7 +119,9 @@ def _train_against_test(dataset: Dataset, name: str, title: str, keys: list[str]
             pairs[setting] = train, test
     if not pairs:
         return None
-    colour_keys = [key for key in sorted(keys, key=lambda key: key != "tokenizer") if len(levels(list(pairs), key)) <= MAX_LINES][:1]
+    colour_keys = [
+        key for key in sorted(keys, key=lambda key: key != "tokenizer") if len(levels(list(pairs), key)) <= MAX_LINES
+    ][:1]
     means = [spread.mean for pair in pairs.values() for spread in pair]
     ends = [min(means) * 0.97, max(means) * 1.03]
     traces = [figures.guide("equal", ends, ends)]

@@ -1,7 +1,7 @@
 """Settings and numbers as the page writes them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -16,14 +16,19 @@ def describe(values: Mapping[str, Any], keys: Iterable[str]) -> str:
     return " ".join(f"{key}={value_of(key, values[key])}" for key in keys)
 
 
-def value_of(key: str, value: Any) -> str:
+def legend_name(values: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """Where several keys would not fit, their values alone. The panel's title names the keys."""
+    return describe(values, keys) if len(keys) == 1 else " · ".join(value_of(key, values[key]) for key in keys)
+
+
+def value_of(key: str, value: Any, *, is_whole: bool = False) -> str:
     if isinstance(value, list):
-        text = f"[{','.join(value_of(key, item) for item in value)}]"
+        text = f"[{','.join(value_of(key, item, is_whole=is_whole) for item in value)}]"
     elif isinstance(value, str):
-        text = _path_name(value) if key in PATH_KEYS else value
+        text = _path_name(value) if key in PATH_KEYS and not is_whole else value
     else:
         text = "null" if value is None else str(value).lower()
-    return shortened(text, MAX_VALUE_LENGTH)
+    return text if is_whole else shortened(text, MAX_VALUE_LENGTH)
 
 
 def shortened(text: str, length: int) -> str:
