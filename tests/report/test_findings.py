@@ -45,6 +45,12 @@ def test_seeds_give_a_mean_and_spread_and_threads_do_not_count_twice(job):
     assert any("Not every seed ran for 1 setting" in note for note in section.notes)
 
 
+def test_equal_means_tie_despite_float_noise(job):
+    grid = [(2, 0, 10), (2, 1, 20), (4, 0, 15), (4, 1, 15)]
+    runs = [job({"lookahead": span, "seed": seed}, tokens) for span, seed, tokens in grid]
+    assert "Tied with 1 other setting" in answer(only_dataset(runs)).cards[0].note
+
+
 def test_other_data_is_ranked_apart_and_moved_data_is_not(job):
     runs = [
         job({"data.path": "/a/walks.npz", "lookahead": 2}, 100),
@@ -143,7 +149,7 @@ def test_the_stage_counts_are_the_runs_and_a_cut_table_says_so(text):
 @pytest.mark.parametrize(
     ("value", "deviation", "expected"),
     [
-        *[(None, None, "–"), (0, None, "0"), (12, None, "12"), (1234567.0, None, "1,234,567")],
+        *[(None, None, "–"), (0, None, "0"), (12.0, None, "12"), (1234567.0, None, "1,234,567")],
         *[(3.14159, 0.0123, "3.142 ± 0.012"), (-0.5, None, "-0.5000"), (1.234e-7, None, "1.23e-07")],
     ],
 )

@@ -201,7 +201,7 @@ def _ranking(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> Panel:
     if len(listed) < len(ranked):
         note += f" Of {len(ranked):,} settings, the best {MAX_RANKED} and those on a front are listed."
     columns = ["rank", *dataset.keys, *measures, "on the front for", "job"]
-    styles = ["number", *["setting"] * len(dataset.keys), *["number"] * len(measures), "text", "number"]
+    styles = ["number", *["setting"] * len(dataset.keys), *["number"] * len(measures), "label", "number"]
     return Panel("Ranking", note, table=Table(columns, rows, styles), width="full")
 
 
@@ -212,7 +212,7 @@ def _column(measure: Callable[[Setting], Spread | None]) -> Callable[[Setting], 
 def _mean(cost: Cost, setting: Setting) -> float:
     price = cost.of(setting)
     assert price is not None
-    return float(f"{price.mean:.9g}")  # float noise must not decide between equal errors
+    return price.mean
 
 
 def _sentence(text: str) -> str:

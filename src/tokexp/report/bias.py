@@ -5,10 +5,12 @@ from typing import Any
 import polars as pl
 
 from tokexp.report import figures
+from tokexp.report.answer import shown
+from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Card, Panel, Section, Table
-from tokexp.report.results import Dataset, Job
+from tokexp.report.results import Dataset, Job, Setting, Spread
 from tokexp.report.trends import lines_of
-from tokexp.report.wording import count, describe, figure, value_of
+from tokexp.report.wording import by_keys, count, figure, legend_name, value_of
 from tokexp.store.bias import read_estimates
 
 BINS_A_SIDE = 15
@@ -18,45 +20,50 @@ _TITLE = "Tokenisation bias"
 
 def bias_overview(dataset: Dataset) -> Section:
     """The estimates of the jobs' own scorers, side by side. Each seed has its own."""
-    settings = [setting for setting in dataset.settings if setting.values["analysis.bias.scorer"]]
-    jobs = [job for setting in settings for job in setting.by_seed.values()]
+    scored = [setting for setting in dataset.settings if setting.values["analysis.bias.scorer"]]
+    jobs = [job for (setting,) in lines_of(scored, dataset.keys) for _, job in sorted(setting.by_seed.items())]
     if len(jobs) < 2:
         return Section(_TITLE, [])
-    keys = [key for key in dataset.keys if key != "vocab_size"]
-    traces, rows = [], []
-    for index, line in enumerate(lines_of(settings, keys)):
-        ordered = [(s, job) for (s,) in lines_of(line, ["vocab_size"]) for _, job in sorted(s.by_seed.items())]
-        marks = [(s, s.spread("analysis/bias")) for (s,) in lines_of(line, ["vocab_size"])]
-        known = [(setting, bias) for setting, bias in marks if bias]
-        errors = [error.mean if (error := s.spread("analysis/bias_stderr")) else 0 for s, _ in known]
+    keys = dataset.keys + ["seed"] * (len(dataset.seeds) > 1)
+    rows = [
+        [
+            *(value_of(key, job.values[key]) for key in keys),
+            *(figure(job.number(f"analysis/{name}")) for name in ("bias", "bias_stderr")),
+            job.name,
+            job.run.metrics.get("analysis/bias_reason"),
+        ]
+        for job in jobs
+    ]
+    styles = [*["setting"] * len(keys), *["number"] * 3, "text"]
+    table = Table([*keys, "nats", "standard error", "job", ""], rows, styles)
+    panels = [Panel("Estimates", table=table, width="full" if any(row[-1] for row in rows) else "half")]
+    biases = {setting: bias for setting in scored if (bias := setting.spread("analysis/bias"))}
+    return Section(_TITLE, [_against_vocabulary(dataset, biases), *panels] if len(biases) > 1 else panels)
+
+
+def _against_vocabulary(dataset: Dataset, biases: dict[Setting, Spread]) -> Panel:
+    keys, traces = [key for key in dataset.keys if key != "vocab_size"], []
+    lines = lines_of(list(biases), keys)
+    for index, line in enumerate(lines[:MAX_LINES]):
+        settings = sorted(line, key=lambda setting: setting.values["vocab_size"])
+        errors = [error.mean if (error := setting.spread("analysis/bias_stderr")) else 0 for setting in settings]
         traces.append(
             figures.points(
-                describe(line[0].values, keys),
-                [setting.values["vocab_size"] for setting, _ in known],
-                [bias.mean for _, bias in known],
-                [figures.hover(s.label, f"{figure(bias.mean, bias.deviation)} nats") for s, bias in known],
+                legend_name(line[0].values, keys),
+                [setting.values["vocab_size"] for setting in settings],
+                [biases[setting].mean for setting in settings],
+                [figures.hover(setting.label, f"{shown(biases[setting])} nats") for setting in settings],
                 mode="lines+markers",
                 marker={"color": figures.colour(index)},
                 error_y=_intervals(errors, figures.colour(index)),
             )
         )
-        rows += [
-            [
-                *(value_of(key, setting.values[key]) for key in dataset.keys),
-                *(figure(job.number(f"analysis/{name}")) for name in ("bias", "bias_stderr")),
-                job.name,
-                job.run.metrics.get("analysis/bias_reason") or "",
-            ]
-            for setting, job in ordered
-        ]
-    x_axis = figures.value_axis("vocab_size", [setting.values["vocab_size"] for setting in settings])
+    x_axis = figures.value_axis("vocab_size", [setting.values["vocab_size"] for setting in biases])
     chart = figures.plot(traces, x_axis, figures.axis("bias, in nats", rangemode="tozero"), showlegend=bool(keys))
-    styles = [*["setting"] * len(dataset.keys), *["number"] * 3, "text"]
-    table = Table([*dataset.keys, "nats", "standard error", "job", ""], rows, styles)
     note = "Bars are 95% intervals" + (" of one seed; points are means." if len(dataset.seeds) > 1 else ".")
-    return Section(
-        _TITLE, [Panel("Bias against vocabulary size", note, chart), Panel("Estimates", table=table, width="full")]
-    )
+    if len(lines) > MAX_LINES:
+        note += f" The first {MAX_LINES} of the {len(lines)} lines are drawn."
+    return Panel("Bias against vocab_size" + by_keys(keys), note, chart)
 
 
 def bias_panels(job: Job) -> list[Panel]:

@@ -13,6 +13,7 @@ Figure = dict[str, Any]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then darker ones.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3a9b", "#8c510a", "#6b8e23", "#a01545")
+MAX_LINES = len(COLOURS)
 BLUE, ORANGE = COLOURS[:2]
 INK, GREY, FAINT = "#1c2430", "#8a94a3", "#e8ebf0"
 DASHES = ("solid", "dot", "dash", "dashdot")
@@ -46,7 +47,7 @@ def value_axis(title: str, values: Iterable[float]) -> dict[str, Any]:
     distinct = sorted(set(values))
     is_log = bool(distinct) and distinct[0] > 0 and distinct[-1] / distinct[0] >= 8
     places = [math.log(value) if is_log else value for value in distinct]
-    if 1 < len(distinct) <= 10 and min(b - a for a, b in pairwise(places)) > (places[-1] - places[0]) / 12:
+    if len(distinct) <= 10 and all(b - a > (places[-1] - places[0]) / 12 for a, b in pairwise(places)):
         ticks = {"tickvals": distinct, "ticktext": [f"{v:,.0f}" if v >= 100 else f"{v:.3g}" for v in distinct]}
     else:
         ticks = (

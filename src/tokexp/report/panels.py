@@ -1,7 +1,7 @@
 """The parts of the page. Every string in them is plain text, which the template escapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Tone = Literal["plain", "good", "bad"]
@@ -11,7 +11,7 @@ Tone = Literal["plain", "good", "bad"]
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
-    styles: Sequence[str]  # by column: number, text, token, setting or command
+    styles: Sequence[str]  # by column: number, label, text, token, setting or command
     is_searchable: bool = False
 
 
@@ -40,4 +40,4 @@ class Section:
     title: str
     panels: Sequence[Panel]
     cards: Sequence[Card] = ()
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()

@@ -69,7 +69,8 @@ class Spread:
         known = [value for value in values if value is not None]
         if not known:
             return None
-        return Spread(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None)
+        mean = float(f"{statistics.fmean(known):.12g}")  # float noise must not break a tie
+        return Spread(mean, statistics.stdev(known) if len(known) > 1 else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ import polars as pl
 
 from tokexp.errors import InputError
 from tokexp.report import figures
+from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Card, Panel, Section, Table
 from tokexp.report.results import Dataset, Job, Setting, grouped
-from tokexp.report.wording import count, figure
+from tokexp.report.wording import by_keys, count, figure, legend_name
 from tokexp.store import layout
 
-MAX_LINES = len(figures.COLOURS)
 Times = dict[float, tuple[float, float, float]]  # by team size: the median, least and most seconds
 
 
@@ -28,7 +28,7 @@ def thread_scaling(dataset: Dataset) -> Section:
     in_trials = {job for jobs in trials for job in jobs}
     times = {setting: _times([job for job in setting.jobs if job in in_trials]) for setting in dataset.settings}
     times = {setting: by_team for setting, by_team in times.items() if len(by_team) > 1}
-    panels = [_speed_up(times), _table(times)] if times else []
+    panels = [_speed_up(times, dataset.keys), _table(times)] if times else []
     return Section("Threads", panels, [_same_merges(trials)], _caveats([job for jobs in trials for job in jobs]))
 
 
@@ -51,7 +51,7 @@ def _times(jobs: list[Job]) -> Times:
     return dict(sorted(times.items()))
 
 
-def _speed_up(times: dict[Setting, Times]) -> Panel:
+def _speed_up(times: dict[Setting, Times], keys: list[str]) -> Panel:
     teams = sorted({team for by_team in times.values() for team in by_team})
     comparable = [setting for setting in times if teams[0] in times[setting]]
     drawn = sorted(comparable, key=lambda setting: -times[setting][teams[0]][0])[:MAX_LINES]
@@ -66,7 +66,7 @@ def _speed_up(times: dict[Setting, Times]) -> Panel:
         }
         traces.append(
             figures.points(
-                setting.label,
+                legend_name(setting.values, keys) or "measured",
                 list(by_team),
                 [base / median for median, _, _ in by_team.values()],
                 [figures.hover(setting.label, f"{team}: {figure(t[0])} s") for team, t in by_team.items()],
@@ -82,7 +82,7 @@ def _speed_up(times: dict[Setting, Times]) -> Panel:
     y_axis = figures.axis(f"speed-up over {count(int(teams[0]), 'thread')}", type=x_axis["type"])
     if x_axis["type"] == "log":
         y_axis |= {"tickvals": [2.0**power for power in range(-4, 11)]}
-    return Panel("Thread scaling", note, figures.plot(traces, x_axis, y_axis))
+    return Panel("Thread scaling" + by_keys(keys), note, figures.plot(traces, x_axis, y_axis))
 
 
 def _table(times: dict[Setting, Times]) -> Panel:

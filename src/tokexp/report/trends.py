@@ -5,11 +5,11 @@ from typing import Any
 
 from tokexp.report import figures
 from tokexp.report.answer import shown
+from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Panel, Section
 from tokexp.report.results import Dataset, Setting, Spread, alike
-from tokexp.report.wording import describe, figure, legend_name, value_of
+from tokexp.report.wording import by_keys, describe, figure, legend_name, value_of
 
-MAX_LINES = len(figures.COLOURS)
 MAX_LABELLED_CELLS = 120
 _FIRST_KEYS = ("vocab_size", "lookahead", "tokenizer")
 
@@ -79,7 +79,7 @@ def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str])
         if is_numeric
         else figures.named_axis(key, [value_of(key, value) for value in values])
     )
-    heading = f"{title.capitalize()} against {key}" + (f", by {' and '.join(line_keys)}" if line_keys else "")
+    heading = f"{title.capitalize()} against {key}" + by_keys(line_keys)
     y_title = f"{dataset.split_name} {title}" + (" (atoms per token)" if title == "compression" else "")
     return Panel(heading, note, figures.plot(traces, x_axis, figures.axis(y_title), showlegend=bool(line_keys)))
 

@@ -21,6 +21,10 @@ def legend_name(values: Mapping[str, Any], keys: Sequence[str]) -> str:
     return describe(values, keys) if len(keys) == 1 else " · ".join(value_of(key, values[key]) for key in keys)
 
 
+def by_keys(keys: Sequence[str]) -> str:
+    return f", by {' and '.join(keys)}" if keys else ""
+
+
 def value_of(key: str, value: Any, *, is_whole: bool = False) -> str:
     if isinstance(value, list):
         text = f"[{','.join(value_of(key, item, is_whole=is_whole) for item in value)}]"
@@ -42,7 +46,7 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     size = max(abs(value), deviation or 0)
     if not 1e-4 <= size < 1e15:
         return f"{value:.3g}" + (f" ± {deviation:.2g}" if deviation else "")
-    is_whole = isinstance(value, int) or (value.is_integer() and size >= 100)
+    is_whole = isinstance(value, int) or (value.is_integer() and (size >= 100 or not deviation))
     decimals = 0 if is_whole else max(0, 3 - math.floor(math.log10(size)))
     return f"{value:,.{decimals}f}" + (f" ± {deviation:,.{decimals}f}" if deviation else "")
 
