@@ -9,9 +9,12 @@ namespace tokexp::adjacent {
 namespace {
 
 constexpr int kBefore = 0, kAfter = 1;
-constexpr size_t kGrain = 1024;
 constexpr size_t kPrefetchDistance = 24;
 constexpr Position kUnlisted = ~Position{0};
+
+// The matches that repay a thread. A corpus that fits in the cache merges faster, and loses more by moving between
+// cores.
+size_t grain_of(const Layout& layout) { return layout.slots.size() < (1 << 21) ? 4096 : 1024; }
 
 PairKey beside(int side, Token neighbour, Token token) {
   return side == kBefore ? pair_key(neighbour, token) : pair_key(token, neighbour);
@@ -42,7 +45,7 @@ int64_t Corpus::merge(PairId pair, Team& team) {
   is_fresh_ = false;
 
   const size_t parts = divide(positions, spans_.back(), team);
-  const bool divisible = positions.size >= 2 * kGrain;
+  const bool divisible = positions.size >= 2 * grain_of(layout_);
   team.run(parts, divisible, [&](size_t part) { replace(key, parts_[part]); });
   add_up(parts);
   update_pairs(pair);
@@ -63,7 +66,7 @@ int64_t Corpus::merge(PairId pair, Team& team) {
 // A match writes only its own slots and reads one more on each side. So the list may be cut wherever two matches do not
 // touch, inside a sequence too, and the parts do to the slots just what one pass would.
 size_t Corpus::divide(Span<const Position> positions, Position span, const Team& team) {
-  const size_t parts = team.parts(positions.size, kGrain);
+  const size_t parts = team.parts(positions.size, grain_of(layout_));
   if (parts_.size() < parts) parts_.resize(parts);
   for (size_t part = 0, start = 0; part < parts; ++part) {
     size_t end = std::max(start, positions.size * (part + 1) / parts);

@@ -27,6 +27,9 @@ class PairIndex {
   // A match removes a token and lists at most two positions, so `slots` bounds the lists.
   explicit PairIndex(size_t slots) {
     positions_.reserve(3 * slots);
+    const size_t likely_pairs = std::min<size_t>(slots / 2, 1 << 20);
+    pairs_.reserve(likely_pairs);
+    cells_.reserve(3 * likely_pairs);
     pairs_.push_back({0, ~PairKey{0}, 0});
   }
 

@@ -25,10 +25,15 @@ class Trainer {
         rollout_(options.candidates, options.min_count) {}
 
   void run(Monitor& monitor) {
+    result_.merges.reserve(std::clamp<int64_t>(merges_left(), 0, 1 << 18));
     for (int64_t highest_floor = std::numeric_limits<int64_t>::max(); merges_left() > 0;
          highest_floor = corpus_.floor() / 4) {
       take_census(highest_floor);
-      while (merges_left() > 0 && merge_next()) monitor.report(static_cast<int64_t>(result_.merges.size()));
+      while (merges_left() > 0 && merge_next()) {
+        // Reading the clock would be a real share of a rare rule's merge.
+        const auto done = static_cast<int64_t>(result_.merges.size());
+        if (result_.merges.back().count > 1000 || done % 32 == 0 || options_.candidates > 1) monitor.report(done);
+      }
       if (corpus_.floor() == options_.min_count) break;
     }
     if (merges_left() > 0) result_.stop = corpus_.has_legal_pair() ? Stop::kMinCount : Stop::kNoRuleLeft;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <vector>
 
 namespace tokexp::adjacent {
@@ -19,18 +20,27 @@ struct UnfilledAllocator : std::allocator<T> {
   };
 
   T* allocate(size_t count) {
-    T* memory = std::allocator<T>::allocate(count);
+    if (!is_large(count)) return std::allocator<T>::allocate(count);
+    void* memory = ::operator new(whole_pages(count), std::align_val_t{kHugePage});
 #ifdef MADV_HUGEPAGE
-    constexpr uintptr_t kHugePage = 2 << 20;
-    const uintptr_t start = (reinterpret_cast<uintptr_t>(memory) + kHugePage - 1) / kHugePage * kHugePage;
-    const uintptr_t end = reinterpret_cast<uintptr_t>(memory + count) / kHugePage * kHugePage;
-    if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
+    madvise(memory, whole_pages(count), MADV_HUGEPAGE);
 #endif
-    return memory;
+    return static_cast<T*>(memory);
+  }
+
+  void deallocate(T* memory, size_t count) {
+    if (!is_large(count)) return std::allocator<T>::deallocate(memory, count);
+    ::operator delete(memory, std::align_val_t{kHugePage});
   }
 
   void construct(T*) {}
   void construct(T* place, const T& value) { *place = value; }
+
+ private:
+  static constexpr size_t kHugePage = 2 << 20;
+
+  static bool is_large(size_t count) { return count * sizeof(T) >= kHugePage / 2; }
+  static size_t whole_pages(size_t count) { return (count * sizeof(T) + kHugePage - 1) / kHugePage * kHugePage; }
 };
 
 template <class T>

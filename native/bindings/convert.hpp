@@ -41,6 +41,7 @@ inline py::tuple to_tuple(IdSequences&& sequences) {
 // Rows of (left, right, offset, count, gain).
 inline py::array to_rows(const std::vector<Merge>& merges) {
   std::vector<int64_t> flat;
+  flat.reserve(5 * merges.size());
   for (const Merge& merge : merges) {
     flat.insert(flat.end(), {merge.left, merge.right, merge.offset, merge.count, merge.gain});
   }
