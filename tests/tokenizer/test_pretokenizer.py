@@ -28,7 +28,7 @@ def count(splitter, documents, threads=1):
 
 
 @settings(max_examples=300)
-@given(corpora, st.sampled_from([*pretokenizer._GPT2_PATTERNS, None, r"\p{L}+", r"(a)(b)|\d*", r"(?= )", r"(?s)."]))
+@given(corpora, st.sampled_from([*pretokenizer.GPT2_PATTERNS, None, r"\p{L}+", r"(a)(b)|\d*", r"(?= )", r"(?s)."]))
 def test_words_are_those_of_the_pattern(documents, pattern):
     expected = Counter(word for text in documents for word in twin.split(text, pattern))
     assert count(Pretokenizer.from_pattern(pattern), documents) == expected
