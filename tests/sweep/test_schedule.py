@@ -30,6 +30,8 @@ def test_the_largest_of_a_shared_prefix_goes_first():
         ({}, "tokenizer.candidates", "tokenizer=set_bpe"),
         ({"data": "demo_text"}, "quantizer.tolerance", "data=demo_text"),
         ({"data": "demo_text"}, "lookahead", "tokenizer=byte"),
+        ({}, "encoder.beam", "encoder=merges"),
+        ({"encoder": "search"}, "encoder.token_cost", "quantizer=delta"),
         ({}, "lookahead", None),
         ({"tokenizer": "flat_bpe"}, "lookahead", None),
         ({"data": "demo_text", "tokenizer": "rollout"}, "lookahead", None),

@@ -15,7 +15,7 @@ def check_settings(settings: Settings) -> None:
 
 def is_prefix_stable(settings: Settings) -> bool:
     """Whether a smaller vocabulary learns a prefix of a larger one's merges."""
-    if settings.analysis.window is None or (settings.data.is_real_valued and settings.encoder.shapes_training):
+    if settings.analysis.window is None:  # it then keeps all of an imported table, which no cut would
         return False
     return all(find_stage(stage).is_prefix_stable(settings) for stage in settings.tokenizer.stages)
 
@@ -23,10 +23,12 @@ def is_prefix_stable(settings: Settings) -> bool:
 def ignores(settings: Settings, key: str) -> bool:
     """Whether `key` makes no difference to this family, quantizer and kind of data."""
     group = key.partition(".")[0]
-    if group in ("quantizer", "encoder"):
-        return not settings.data.is_real_valued or (
-            key.startswith("quantizer.") and key not in settings.quantizer.reads
-        )
+    if group in ("quantizer", "encoder") and not settings.data.is_real_valued:
+        return True
+    if key.startswith("quantizer."):
+        return key not in settings.quantizer.reads
+    if key.startswith("encoder."):
+        return settings.encoder.name != "search" or (key == "encoder.token_cost" and not settings.quantizer.is_dct)
     if key == "lookahead" or key.startswith("tokenizer."):
         readers = [find_atomizer(settings.atomizer).reads, *(find_stage(s).reads for s in settings.tokenizer.stages)]
         return not any(key in reads for reads in readers)

@@ -69,12 +69,10 @@ def train(prepared: Prepared, settings: Settings, cache: Cache, *, always: bool)
 
 def training_identity(settings: Settings) -> object:
     """What determines the merges, beside the data. Sizes that share a prefix share an identity."""
-    shapes_training = settings.data.is_real_valued and settings.encoder.shapes_training
     return [
         _preparation(settings),
         settings.tokenizer.model_dump(exclude={"path"}),  # the data's fingerprint covers that file
         settings.lookahead,
-        settings.encoder.model_dump() if shapes_training else None,
         None if is_prefix_stable(settings) else [settings.vocab_size, settings.analysis.window],
     ]
 

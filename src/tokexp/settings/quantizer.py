@@ -76,8 +76,3 @@ class EncoderSettings(Section):
 
     def cost_of_token(self, quantizer: QuantizerSettings) -> float:
         return quantizer.spacing**2 if self.token_cost is None else self.token_cost
-
-    @property
-    def shapes_training(self) -> bool:
-        """Whether the merges depend on these settings, and so on the whole vocabulary's size."""
-        return False

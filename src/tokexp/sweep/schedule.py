@@ -52,7 +52,9 @@ def waves(plan: Plan, numbers: Sequence[int]) -> list[list[int]]:
 
 
 def _blind_to(settings: Settings, key: str) -> str:
-    if key.startswith("quantizer.") and settings.data.is_real_valued:
+    if key.startswith("encoder.") and settings.data.is_real_valued and settings.encoder.name != "search":
+        return f"encoder={settings.encoder.name}"
+    if key.startswith(("quantizer.", "encoder.")) and settings.data.is_real_valued:
         return f"quantizer={settings.quantizer.name}"
     if key == "lookahead" or key.startswith("tokenizer."):
         return f"tokenizer={settings.tokenizer.name}"
