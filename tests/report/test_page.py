@@ -80,6 +80,19 @@ def test_one_run_in_a_browser(show, actions):
     assert rules.locator("tbody td").first.inner_text() == "319"
 
 
+def test_a_long_table_is_searched_whole_and_grows_as_it_is_scrolled(show, tmp_path):
+    run = run_here(tmp_path / "run", {"data": "demo_text", "vocab_size": 700, "analysis.window": 400})
+    page = show([run])
+    rules = page.locator("figure", has_text="Merges around the cutoff")
+    shown = rules.locator("tbody tr:not([hidden])")
+    assert shown.count() < len(run.extraction) == 800
+    rules.locator("input").fill("1099")
+    assert shown.last.locator("td").first.inner_text() == "1099"
+    rules.locator("input").fill("")
+    rules.locator(".scroll").evaluate("box => box.scrollTo(0, box.scrollHeight)")
+    shown.nth(799).wait_for()
+
+
 def test_500_runs_in_a_browser(show, job, tmp_path):
     grid = itertools.product((300, 400, 600, 800, 1600), (1, 2, 4, 8, 16), (0.01, 0.02), range(5), (1, 2))
     runs = [

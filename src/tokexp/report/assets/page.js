@@ -28,17 +28,6 @@ for (const chooser of document.querySelectorAll(".chooser select")) {
   });
 }
 
-for (const search of document.querySelectorAll(".search input")) {
-  search.addEventListener("input", () => {
-    const rows = [...search.closest("figure").querySelector("tbody").rows];
-    const wanted = search.value.toLowerCase();
-    for (const row of rows) {
-      row.hidden = ![...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
-    }
-    search.nextElementSibling.value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
-  });
-}
-
 // Numbers sort by value and ahead of any text, such as a dash for a missing one.
 function compare(first, second, direction) {
   const [a, b] = [first, second].map((text) => Number(text.split(" ± ")[0].replaceAll(",", "").trim() || NaN));
@@ -46,15 +35,41 @@ function compare(first, second, direction) {
   return direction * (isNaN(a) ? first.localeCompare(second, "en", { numeric: true }) : a - b);
 }
 
-for (const head of document.querySelectorAll("th")) {
-  head.addEventListener("click", () => {
+// Laying out thousands of rows takes seconds, so a long table shows more of them as it is scrolled.
+function enliven(table) {
+  const [box, body] = [table.parentElement, table.tBodies[0]];
+  const search = table.closest("figure").querySelector("input");
+  const batch = Number(table.dataset.batch);
+  let limit = batch;
+
+  function showRows() {
+    const wanted = search?.value.toLowerCase() ?? "";
+    let matches = 0;
+    for (const row of [...body.rows]) {
+      const isMatch = !wanted || [...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
+      row.hidden = !isMatch || matches++ >= limit;
+    }
+    if (search) search.nextElementSibling.value = `${matches} of ${body.rows.length} rows`;
+  }
+
+  search?.addEventListener("input", () => {
+    limit = batch;
+    showRows();
+  });
+  box.addEventListener("scroll", () => {
+    if (limit >= body.rows.length || box.scrollTop + 3 * box.clientHeight < box.scrollHeight) return;
+    limit += batch;
+    showRows();
+  });
+  table.tHead.addEventListener("click", ({ target: head }) => {
     const direction = head.ariaSort === "ascending" ? -1 : 1;
-    for (const other of head.parentElement.cells) other.ariaSort = null;
+    for (const other of table.tHead.rows[0].cells) other.ariaSort = null;
     head.ariaSort = direction > 0 ? "ascending" : "descending";
-    const body = head.closest("table").tBodies[0];
     const text = (row) => row.cells[head.cellIndex].textContent;
     body.replaceChildren(...[...body.rows].sort((a, b) => compare(text(a), text(b), direction)));
+    showRows();
   });
 }
 
+document.querySelectorAll("table").forEach(enliven);
 drawPlots();
