@@ -5,7 +5,7 @@
 #   check.sh fuzz SECONDS [NAME...]   each tests/native/fuzz_*.cpp for so long, with libFuzzer and the same two
 #   check.sh tsan [NAME...]           each tests/native/race_*.cpp under ThreadSanitizer
 #
-# PYTHON (.venv/bin/python) has tokexp[test], pybind11, cmake and ninja. fuzz and tsan need clang and its OpenMP library.
+# PYTHON (.venv/bin/python) is what `make test` sets up. fuzz and tsan need clang and its OpenMP library.
 set -euo pipefail
 shopt -s nullglob
 cd "$(dirname "$0")/../.."

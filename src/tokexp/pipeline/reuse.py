@@ -97,7 +97,7 @@ def _cut(kept: Bundle, settings: Settings) -> Trained | None:
     ).cast(merge_table.SCHEMA)
     if facts["limit"] > settings.training_limit:
         merges = merges.filter(pl.col("token") < settings.training_limit)
-    reached = bool(settings.tokenizer.stages) and facts["atom_count"] + len(merges) >= settings.training_limit
+    reached = bool(settings.tokenizer.stages) and training.reaches_limit(facts["atom_count"], merges, settings)
     return Trained(
         replace(parts, cutoff=settings.cutoff, encoder=settings.encoder),
         merges,

@@ -87,7 +87,7 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         if result.stop_reason:  # a stage that is switched off gives none
             stop_reason = result.stop_reason
             teams.append(result.threads)
-    if stages and atomized.atom_count + len(merges) >= settings.training_limit:
+    if stages and reaches_limit(atomized.atom_count, merges, settings):
         stop_reason = REACHED
 
     threads = max(teams) if teams else runtime.team_size(settings.thread_count)
@@ -102,10 +102,15 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     )
 
 
+def reaches_limit(atom_count: int, merges: pl.DataFrame, settings: Settings) -> bool:
+    """In an imported table, several rules may make one token."""
+    return atom_count + merges["token"].n_unique() >= settings.training_limit
+
+
 def warn_if_short(trained: Trained, reached: int, settings: Settings) -> None:
     if reached < settings.vocab_size and trained.stop_reason != NO_STAGES:
         log.warning(
-            "Training stopped early (%s), at %d tokens of vocab_size=%d.",
+            "The merges stopped early (%s), at %d tokens of vocab_size=%d.",
             trained.stop_reason,
             reached,
             settings.vocab_size,
