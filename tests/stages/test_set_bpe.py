@@ -36,7 +36,8 @@ NO_RULES = np.empty((0, 3), np.int64)
 @pytest.fixture
 def shard_per_thread(monkeypatch):
     """However small the corpus and the machine."""
-    monkeypatch.setattr(stages, "shard_count", lambda tokens, merges, threads: threads)
+    monkeypatch.setattr(stages, "shard_count", lambda tokens, merges, cores: cores)
+    monkeypatch.setattr(limits, "usable_cores", lambda: 8)
 
 
 def assert_like_twin(bins, episodes, *sizes, **more):
@@ -158,7 +159,7 @@ def test_identical_without_wide_vectors_and_in_a_shrunken_team(shard_per_thread,
 from support.set_bpe import digest, pack, sticky_episodes, train
 from tokexp._native import set_bpe as native
 from tokexp.stages import set_bpe as stages
-stages.shard_count = lambda tokens, merges, threads: threads
+stages.shard_count = lambda tokens, merges, cores: 4
 cells = pack(sticky_episodes(4, [4] * 5, [3000, 20, 700] * 3), [4] * 5)
 tokenizer = train(cells, 120, 400, 70, 4)
 outcome = digest(tokenizer.merges), hash(tuple(tokenizer.encode_cells(cells).ids.tolist()))
@@ -173,10 +174,10 @@ outcome = digest(tokenizer.merges), hash(tuple(tokenizer.encode_cells(cells).ids
 
 
 def test_shards_follow_the_work_and_never_outnumber_the_cores(monkeypatch):
-    monkeypatch.setattr(limits, "usable_cores", lambda: 16)
-    assert stages.shard_count(100_000, 2048, threads=8) == 1
-    assert stages.shard_count(10**9, 2048, threads=8) == 8
-    assert stages.shard_count(10**9, 2048, threads=64) == 16
+    monkeypatch.setattr(limits, "usable_cores", lambda: 3)
+    for steps, shards in [(1000, 1), (500_000, 3)]:
+        _, results = run_stages(pack([np.zeros((steps, 4))], [1] * 4), settings_for(5, 6, 2, threads=8))
+        assert results["spatial"].counters["shards"] == shards
 
 
 @pytest.fixture

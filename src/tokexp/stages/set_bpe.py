@@ -27,10 +27,10 @@ def rule_rows(table: pl.DataFrame) -> NDArray[np.int64]:
     return np.stack([table[name].fill_null(-1).to_numpy() for name in ("left", "right", "offset")], axis=1)
 
 
-def shard_count(live_tokens: int, merge_count: int, threads: int) -> int:
-    """How many threads apply each merge. Those beyond the cores would take turns, so they only join the census."""
+def shard_count(live_tokens: int, merge_count: int, cores: int) -> int:
+    """How many threads apply each merge."""
     worthwhile = live_tokens // (TOKENS_PER_SHARD_AND_MERGE * max(merge_count, 1024))
-    return max(min(threads, limits.usable_cores(), worthwhile), 1)
+    return max(min(cores, worthwhile), 1)
 
 
 def _live_tokens(given: StageInput[Cells]) -> int:
@@ -67,7 +67,8 @@ def _train(
     stage: str, train: Callable[..., Any], given: StageInput[Cells], limit: int, corpus_bytes: int, reach: int
 ) -> StageResult:
     settings, cells, threads = given.settings, given.atomized.material, given.settings.thread_count
-    shards = shard_count(_live_tokens(given), limit - given.next_token, threads)
+    # Threads beyond the cores would take turns at each merge, so they only join the census.
+    shards = shard_count(_live_tokens(given), limit - given.next_token, min(threads, limits.usable_cores()))
     tokens = min(limit, given.next_token + _live_tokens(given))
     token_bytes = 400 + shards * (64 + 4 * (3 * reach + 1)) + threads * 4 * (reach + 1)
     limits.require_memory(

@@ -1,0 +1,206 @@
+"""Set-BPE on the four cases of data/cells, beside the yardstick: speed, threads, memory and encoding.
+
+With --scale, also ten times the steps. Each time is the least of its repeats, the yardstick's of one run.
+"""
+
+import argparse
+import importlib
+import json
+import statistics
+import sys
+from dataclasses import dataclass
+
+import harness
+import numpy as np
+
+from tokexp import limits
+from tokexp.corpus import Cells
+from tokexp.pipeline import training
+from tokexp.settings import make_settings
+from tokexp.stages.set_bpe import shard_count
+from tokexp.tokenizer.set_bpe import SetTokenizer
+
+LARGE = ("drawer", "synthetic")
+STAGES = ("spatial", "temporal")
+SCALE_CASE = {"spatial_vocab_size": 2048, "vocab_size": 4096, "lookahead": 8}
+
+
+@dataclass
+class Timing:
+    best: training.Trained
+    total: float
+    spatial: float
+    temporal: float
+
+
+def load(path):
+    with np.load(path) as file:
+        return Cells(file["cells"], file["episode_ends"].astype(np.int64), file["bins"].astype(np.int64))
+
+
+def generate(steps, length=200):
+    """Seven joints that swing and rest, as differences on a grid."""
+    random, values = np.random.default_rng(0), np.empty((steps // length, length, 7), np.int8)
+    time = np.arange(length)[:, None]
+    for episode in values:
+        swing = random.exponential(3, 7) * np.sin(random.uniform(0.02, 0.2, 7) * time + random.uniform(0, 7, 7))
+        is_moving = np.sin(random.uniform(0.02, 0.1) * time + random.uniform(0, 7)) > -0.3
+        episode[:] = np.clip(np.round(swing * is_moving), -15, 15) + 15
+    return Cells(values.reshape(-1, 7), np.arange(length, steps + 1, length), np.full(7, 31))
+
+
+def train(cells, case, threads):
+    sizes = {key: case[key] for key in ("vocab_size", "lookahead")}
+    sizes |= {"tokenizer.spatial_vocab_size": case["spatial_vocab_size"], "analysis.window": 0}
+    settings = make_settings({"data": "cells", "data.path": "unread", "threads": threads} | sizes)
+    return training.train(training.Prepared(cells, cells, None), settings)
+
+
+def time_training(cells, case, thread_counts, repeats):
+    """The thread counts take turns, so that a slow spell of the machine falls on all."""
+    rounds = [[train(cells, case, threads) for threads in thread_counts] for _ in range(repeats)]
+    timings = {}
+    for threads, runs in zip(thread_counts, zip(*rounds, strict=True), strict=True):
+        best = min(runs, key=lambda run: run.profiles[0].total_seconds)
+        stages = [min(run.profiles[0].seconds[stage] for run in runs) for stage in STAGES]
+        timings[threads] = Timing(best, best.profiles[0].total_seconds, *stages)
+    return timings
+
+
+def cost_of_training(make_cells, source, case):
+    """(seconds, added MB) on one thread."""
+    cells = make_cells(source)
+    train(generate(200), SCALE_CASE, 1)  # so that imports are not counted
+    _, seconds, megabytes = harness.measure(lambda: train(cells, case, 1))
+    return min(seconds, harness.measure(lambda: train(cells, case, 1))[1]), megabytes
+
+
+def time_coding(cells, merges):
+    """Seconds on one thread to encode and to decode the corpus, then one chunk of 32 steps."""
+    tokenizer = SetTokenizer(cells.bins, merges)
+    tokenizer.threads = 1
+    ids, active, chunk = tokenizer.encode_cells(cells), cells.active, cells.values[:32]
+    chunk_ids = tokenizer.encode(chunk)
+    works = [lambda: tokenizer.encode_cells(cells), lambda: tokenizer.decode_cells(ids, active)]
+    works += [lambda: [tokenizer.encode(chunk) for _ in range(200)]]
+    works += [lambda: [tokenizer.decode(chunk_ids) for _ in range(200)]]
+    seconds = [min(harness.measure(work)[1] for _ in range(3)) for work in works]
+    return *seconds[:2], seconds[2] / 200, seconds[3] / 200
+
+
+def predict(cells, trained, stage, cores):
+    """Amdahl's law on a one-thread run: the census uses every core, the other shared work one core a shard."""
+    profile, merges = trained.profiles[0], trained.merges
+    total, serial = profile.seconds[stage], profile.counters[f"{stage}_serial_seconds"]
+    census = min(profile.counters[f"{stage}_census_seconds"], total - serial)
+    first = merges["stage"].index_of(stage)
+    tokens = cells.values.size - merges["gain"][:first].sum()
+    shards = shard_count(tokens, (merges["stage"] == stage).sum(), cores)
+    return total / (serial + census / cores + (total - serial - census) / shards)
+
+
+def report_speed(timings, peers):
+    ratios = {name: peers[name]["temporal_seconds"] / timing[1].temporal for name, timing in timings.items()}
+    rows = [
+        [name, timing[1].spatial, timing[1].temporal, peers[name]["temporal_seconds"], ratios[name]]
+        for name, timing in timings.items()
+    ]
+    harness.print_table("One thread, seconds", ["case", "spatial", "temporal", "yardstick", "times faster"], rows)
+    harness.print_target("temporal speed-up, geometric mean", statistics.geometric_mean(ratios.values()), at_least=15)
+    harness.print_target("temporal speed-up, worst case", min(ratios.values()), at_least=5)
+    harness.print_target("spatial / temporal, worst case", max(row[1] / row[2] for row in rows), at_most=1)
+
+
+def report_threads(timings, cores):
+    rows = [
+        [
+            name,
+            t[1].total,
+            t[2].total,
+            t[1].total / t[2].total,
+            t[1].temporal / t[2].temporal,
+            t[4 * cores].total / t[cores].total,
+        ]
+        for name, t in timings.items()
+    ]
+    header = ["case", "1 thread", "2 threads", "speed-up", "temporal speed-up", f"{4 * cores} threads / {cores}"]
+    harness.print_table("Whole training, seconds", header, rows)
+    for name, _, _, whole, temporal, _ in rows:
+        if name in LARGE:
+            harness.print_target(f"two threads on {name}, whole training", whole, at_least=1.6)
+            harness.print_target(f"two threads on {name}, temporal stage", temporal, at_least=1.3)
+    harness.print_target("two threads / one, worst case", max(1 / min(row[3:5]) for row in rows), at_most=1.05)
+    harness.print_target("more threads than cores, worst case", max(row[5] for row in rows), at_most=1.2)
+
+
+def report_prediction(title, runs):
+    rows = []
+    for name, (cells, trained) in runs.items():
+        for stage in STAGES:
+            profile = trained.profiles[0]
+            share = profile.counters[f"{stage}_serial_seconds"] / profile.seconds[stage]
+            rows.append([name, stage, share, *(predict(cells, trained, stage, cores) for cores in (2, 8, 32, 64))])
+    header = ["case", "stage", "serial share", "2 cores", "8", "32", "64"]
+    harness.print_table(f"{title}: serial share, and the speed-up it predicts (not measured)", header, rows)
+
+
+def report_memory(paths, cases, peers):
+    rows = []
+    for name, path in paths.items():
+        _, added = harness.in_fresh_process(cost_of_training, load, path, cases[name])
+        rows.append([name, added, peers[name]["peak_rss_mb"], added / peers[name]["peak_rss_mb"]])
+    harness.print_table("Memory, MB", ["case", "added by training", "yardstick's peak", "ratio"], rows)
+    harness.print_target("memory ratio, worse large case", max(row[3] for row in rows if row[0] in LARGE), at_most=0.25)
+
+
+def report_coding(corpora, timings):
+    rows = []
+    for name, cells in corpora.items():
+        encode, decode, *chunk = time_coding(cells, timings[name][1].best.merges)
+        rows.append([name, encode, decode, encode / timings[name][1].total, *(1e6 * seconds for seconds in chunk)])
+    header = ["case", "encode, s", "decode, s", "encode / training", "encode 32 steps, µs", "decode them, µs"]
+    harness.print_table("Encoding and decoding, one thread", header, rows)
+    harness.print_target("encoding / training, worst case", max(row[3] for row in rows), at_most=1)
+
+
+def report_scale():
+    sizes = (2_000_000, 20_000_000)
+    small, large = (harness.in_fresh_process(cost_of_training, generate, steps, SCALE_CASE) for steps in sizes)
+    harness.print_table("Generated motion", ["steps", "seconds", "added MB"], [[sizes[0], *small], [sizes[1], *large]])
+    harness.print_target("ten times the steps, time", large[0] / small[0], at_most=12)
+    harness.print_target("ten times the steps, memory", large[1] / small[1], at_most=10)
+    cells = generate(sizes[1])
+    report_prediction("20 million steps", {"generated": (cells, train(cells, SCALE_CASE, 1))})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", action="store_true", help="also train on 20 million steps")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments, folder, cores = parser.parse_args(), harness.data_folder(), limits.usable_cores()
+    sys.dont_write_bytecode = True
+    sys.path.append(str(folder / "yardstick"))
+    yardstick = importlib.import_module("yardstick")
+
+    cases = json.loads((folder / "golden/expected.json").read_text())["set_bpe"]
+    paths = {name: folder / f"data/cells/{name}.npz" for name in cases}
+    corpora, peers, timings = {name: load(path) for name, path in paths.items()}, {}, {}
+    for name, case in cases.items():
+        peers[name] = yardstick.train(paths[name], case["spatial_vocab_size"], case["vocab_size"], case["lookahead"])
+        repeats = arguments.repeats * (1 if name in LARGE else 4)
+        timings[name] = time_training(corpora[name], case, sorted({1, 2, cores, 4 * cores}), repeats)
+        for threads, timing in timings[name].items():
+            if yardstick.digest(timing.best.merges["left", "right", "offset", "gain"].rows()) != peers[name]["digest"]:
+                sys.exit(f"The merges of {name} at {threads} threads are not the yardstick's.")
+
+    report_speed(timings, peers)
+    report_threads(timings, cores)
+    report_prediction("One thread", {name: (corpora[name], timing[1].best) for name, timing in timings.items()})
+    report_memory(paths, cases, peers)
+    report_coding(corpora, timings)
+    if arguments.scale:
+        report_scale()
+
+
+if __name__ == "__main__":
+    main()
