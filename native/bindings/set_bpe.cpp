@@ -53,8 +53,8 @@ PYBIND11_MODULE(set_bpe, module) {
   module.def("has_wide_vectors", has_wide_vectors);
 
   py::class_<Options>(module, "Options")
-      .def(py::init<Token, int64_t, int, int, size_t>(), py::arg("limit"), py::arg("min_count") = 1,
-           py::arg("threads") = 1, py::arg("shards") = 1, py::arg("rules") = 0);
+      .def(py::init<Token, int64_t, int, int, int, size_t>(), py::arg("limit"), py::arg("min_count") = 1,
+           py::arg("threads") = 1, py::arg("cores") = 1, py::arg("shards") = 0, py::arg("rules") = 0);
 
   module.def("check_cells",
              [](const py::array& values, const Array<int64_t>& ends, const Array<int64_t>& bins, int threads) {

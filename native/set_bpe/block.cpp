@@ -36,25 +36,25 @@ bool merge_across_rows(Word* left, Word* right, int offset, Word* __restrict roo
 
 }  // namespace
 
-void BlockTiler::tile(const std::vector<Steps>& episodes, int gap, Tiling& tiling) {
-  for (const Steps episode : episodes) {
-    for (int64_t step = episode.begin; step < episode.end; ++step) step_of_row_.push_back(static_cast<int32_t>(step));
+void BlockTiler::tile(const std::vector<Stretch>& stretches, Tiling& tiling) {
+  for (const auto& [steps, gap] : stretches) {
+    for (int64_t step = steps.begin; step < steps.end; ++step) step_of_row_.push_back(static_cast<int32_t>(step));
     step_of_row_.insert(step_of_row_.end(), gap, kGap);
   }
   tile_block(vocabulary_.size(), tiling);
 }
 
-void BlockTiler::tile_spatial(const std::vector<Steps>& episodes, int gap, Tiling& tiling, Crew& crew) {
+void BlockTiler::tile_spatial(const std::vector<Stretch>& stretches, Tiling& tiling, Crew& crew) {
   const size_t block_rows = std::clamp<int64_t>(kMaxBits / vocabulary_.spatial_size(), 64, kRows);
-  for (const Steps episode : episodes) {
-    for (int64_t step = episode.begin; step < episode.end + gap; ++step) {
-      step_of_row_.push_back(step < episode.end ? static_cast<int32_t>(step) : kGap);
+  for (const auto& [steps, gap] : stretches) {
+    for (int64_t step = steps.begin; step < steps.end + gap; ++step) {
+      step_of_row_.push_back(step < steps.end ? static_cast<int32_t>(step) : kGap);
       if (step_of_row_.size() < block_rows) continue;
       tile_block(vocabulary_.spatial_size(), tiling);
       crew.checkpoint();
     }
   }
-  tile_block(vocabulary_.spatial_size(), tiling);
+  if (!step_of_row_.empty()) tile_block(vocabulary_.spatial_size(), tiling);
 }
 
 void BlockTiler::tile_block(Token merge_end, Tiling& tiling) {

@@ -11,7 +11,13 @@
 
 namespace tokexp::set_bpe {
 
-class BlockTiler {
+// Steps of one episode, and the empty rows that follow them.
+struct Stretch {
+  Steps steps;
+  int gap;
+};
+
+class alignas(128) BlockTiler {
  public:
   static constexpr int64_t kRows = 2048;          // with some thousand tokens, the bitsets stay in cache
   static constexpr int64_t kMaxBits = 1LL << 28;  // of all bitsets together
@@ -20,11 +26,11 @@ class BlockTiler {
   BlockTiler(const Corpus& corpus, const Vocabulary& vocabulary, const std::vector<Token>& by_slot)
       : corpus_(corpus), vocabulary_(vocabulary), by_slot_(by_slot) {}
 
-  // Adds the episodes, each followed by `gap` empty rows, after all merges. They make one block.
-  void tile(const std::vector<Steps>& episodes, int gap, Tiling& tiling);
+  // Adds whole episodes, after all merges. They make one block.
+  void tile(const std::vector<Stretch>& stretches, Tiling& tiling);
 
   // The same after the spatial merges alone. Those never leave a row, so any length is cut into blocks.
-  void tile_spatial(const std::vector<Steps>& episodes, int gap, Tiling& tiling, Crew& crew);
+  void tile_spatial(const std::vector<Stretch>& stretches, Tiling& tiling, Crew& crew);
 
  private:
   void tile_block(Token merge_end, Tiling& tiling);

@@ -115,7 +115,7 @@ class StepTable {
 
 }  // namespace
 
-std::vector<DistinctSteps> find_distinct_steps(const Corpus& corpus, int parts, Crew& crew) {
+DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew) {
   const StepBytes bytes(corpus);
   const std::unique_ptr<uint32_t[]> hashes(new uint32_t[corpus.steps]);
   const int64_t job_steps = 16 * kBatch;
@@ -124,6 +124,7 @@ std::vector<DistinctSteps> find_distinct_steps(const Corpus& corpus, int parts, 
     for (int64_t step = job * job_steps; step < end; ++step) hashes[step] = bytes.hash(step);
   });
 
+  const int64_t parts = std::clamp<int64_t>(threads, 1, corpus.steps / job_steps + 1);
   std::vector<DistinctSteps> distinct(parts);
   crew.for_each(parts, [&](int64_t part, int) {
     StepTable table(bytes);
@@ -144,7 +145,12 @@ std::vector<DistinctSteps> find_distinct_steps(const Corpus& corpus, int parts, 
     }
     distinct[part] = table.take();
   });
-  return distinct;
+  DistinctSteps& all = distinct[0];
+  for (int64_t part = 1; part < parts; ++part) {
+    all.steps.insert(all.steps.end(), distinct[part].steps.begin(), distinct[part].steps.end());
+    all.weights.insert(all.weights.end(), distinct[part].weights.begin(), distinct[part].weights.end());
+  }
+  return std::move(all);
 }
 
 }  // namespace tokexp::set_bpe

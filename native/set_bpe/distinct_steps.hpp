@@ -14,7 +14,7 @@ struct DistinctSteps {
   std::vector<uint32_t> weights;
 };
 
-// Deals the kinds into `parts` by their hash.
-std::vector<DistinctSteps> find_distinct_steps(const Corpus& corpus, int parts, Crew& crew);
+// Each of `threads` finds the kinds with its share of the hashes.
+DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew);
 
 }  // namespace tokexp::set_bpe

@@ -14,7 +14,7 @@ namespace {
 struct Group {
   int64_t first_episode = 0;
   int64_t rows = 0;
-  std::vector<Steps> episodes;
+  std::vector<Stretch> episodes;
   BigVector<Token> ids;
 };
 
@@ -30,7 +30,7 @@ std::vector<Group> group_episodes(const Corpus& corpus, const Vocabulary& vocabu
     const int64_t rows = episode.size() + vocabulary.longest_offset();
     if (groups.empty() || groups.back().rows + rows > group_rows) groups.emplace_back().first_episode = index;
     groups.back().rows += rows;
-    groups.back().episodes.push_back(episode);
+    groups.back().episodes.push_back({episode, vocabulary.longest_offset()});
   }
   return groups;
 }
@@ -58,7 +58,7 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
   check_corpus(corpus, vocabulary_, threads);
   std::vector<Group> groups = group_episodes(corpus, vocabulary_);
   const int64_t group_count = static_cast<int64_t>(groups.size());
-  const int gap = vocabulary_.longest_offset();
+
   IdSequences result;
   result.ends.resize(corpus.ends.size);
 
@@ -70,14 +70,17 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
                      Tiling tiling;
                      const int64_t bitsets = std::min<int64_t>(vocabulary_.size(), 2 * group.rows * corpus.width);
                      if (bitsets * group.rows <= BlockTiler::kMaxBits) {
-                       tilers[part].tile(group.episodes, gap, tiling);
+                       tilers[part].tile(group.episodes, tiling);
                      } else {
-                       tilers[part].tile_spatial(group.episodes, gap, tiling, crew);
-                       if (gap > 0) tiling = replay_temporal(std::move(tiling), vocabulary_, by_slot_, crew);
+                       tilers[part].tile_spatial(group.episodes, tiling, crew);
+                       if (vocabulary_.longest_offset() > 0)
+                         tiling = replay_temporal(std::move(tiling), vocabulary_, by_slot_, crew);
                      }
                      int64_t row = 0, episode_index = group.first_episode;
-                     for (const Steps episode : group.episodes)
-                       result.ends[episode_index++] = tiling.starts[row += episode.size() + gap];
+                     for (const auto& [steps, gap] : group.episodes) {
+                       row += steps.size() + gap;
+                       result.ends[episode_index++] = tiling.starts[row];
+                     }
                      group.ids = std::move(tiling.tokens);
                    });
 

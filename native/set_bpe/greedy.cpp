@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kMostRules = 1 << 22;  // in a book, unless the vocabulary itself asks for more
 constexpr size_t kAnswersToAddAlone = 1 << 15;
+// With fewer, a shard's part of a merge is shorter than handing it over takes.
+constexpr int64_t kTokensPerShardAndMerge = 100;
 
 // What one shard's thread writes during a merge.
 struct alignas(128) Desk {
@@ -52,6 +54,11 @@ class Greedy {
       if (vocabulary_.size() == size_before || capacity < kMostRules) capacity *= 2;
     }
     return Stop::kReached;
+  }
+
+  // Freeing thousands of sets is work worth sharing.
+  void drop_shards() {
+    crew_.for_each(static_cast<int64_t>(desks_.size()), [&](int64_t shard, int) { ground_.shards[shard].reset(); });
   }
 
   // Every shard reads all questions, so more threads do not shorten this time.
@@ -160,11 +167,19 @@ Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t 
   return static_cast<Token>(std::clamp<int64_t>(options.limit, vocabulary.size(), vocabulary.size() + live_tokens));
 }
 
+int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Figures& counters) {
+  const int64_t merges = std::max<int64_t>(int64_t{options.limit} - vocabulary.size(), 2048);
+  const int64_t useful = std::max<int64_t>(live_tokens / (kTokensPerShardAndMerge * merges), 1);
+  counters["useful_shards"] = static_cast<double>(useful);
+  if (options.shards > 0) return options.shards;
+  return static_cast<int>(std::clamp<int64_t>(std::min(options.threads, options.cores), 1, useful));
+}
+
 Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
-                        const std::function<Ground(Crew&)>& prepare) {
+                        const std::function<Ground(Crew&, Figures&)>& prepare) {
   if (options.limit > kMaxTokens)
     refuse("Set-BPE trains at most ", kMaxTokens, " tokens. Lower vocab_size or analysis.window.");
-  if (options.shards < 1) refuse("shards=", options.shards, " is not possible. Use 1 or more.");
+
   Training training;
   auto& counters = training.counters;
   counters = {{"census_seconds", 0}, {"merge_seconds", 0}, {"censuses", 0}, {"rules", 0}};
@@ -172,11 +187,12 @@ Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Opti
   check_corpus(corpus, vocabulary, options.threads);
   double shared_seconds = watch.seconds();
   training.threads = Crew::assemble(options.threads, monitor, [&](Crew& crew) {
-    Ground ground = prepare(crew);
+    Ground ground = prepare(crew, counters);
     counters["shards"] = static_cast<double>(ground.shards.size());
     counters["prepare_seconds"] = watch.seconds();
     Greedy greedy(std::move(ground), vocabulary, options, crew, training);
     training.stop = greedy.run(monitor);
+    greedy.drop_shards();
     shared_seconds += crew.parallel_seconds() - greedy.question_seconds();
   });
   counters["serial_seconds"] = watch.seconds() - shared_seconds;

@@ -24,7 +24,10 @@ struct Ground {
 // One more than the highest token that training on so many live tokens can make.
 Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens);
 
+// How many shards to cut so many live tokens into. It notes in the counters how many could be kept busy.
+int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Figures& counters);
+
 Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
-                        const std::function<Ground(Crew&)>& prepare);
+                        const std::function<Ground(Crew&, Figures&)>& prepare);
 
 }  // namespace tokexp::set_bpe

@@ -55,6 +55,9 @@ RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floo
 void RuleBook::link(Span<const Rank> rules, const std::vector<uint32_t>& ends, Token begin, Token end) {
   for (Token token = begin; token < end; ++token) {
     const uint32_t length = ends[token] - (token ? ends[token - 1] : 0);
+    // With room for the rules of later children.
+    links_[token].neighbours.reserve(length + length / 2 + 8);
+    links_[token].rules.reserve(length + length / 2 + 8);
     links_[token].neighbours.resize(length);
     links_[token].rules.resize(length);
   }
@@ -160,6 +163,8 @@ void RuleBook::record(const uint32_t* answers) {
   });
   forget_dead_rules(left);
   forget_dead_rules(right);
+  links_.back().neighbours.reserve(2 * child_rules_.size());
+  links_.back().rules.reserve(2 * child_rules_.size());
   for (const Rank& rank : child_rules_) add(rank);
 }
 

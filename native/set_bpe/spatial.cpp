@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "core/stopwatch.hpp"
 #include "set_bpe/distinct_steps.hpp"
 #include "set_bpe/greedy.hpp"
 #include "set_bpe/training.hpp"
@@ -18,17 +19,18 @@ template <class Id>
 class SpatialShard final : public Shard {
  public:
   template <class Value>
-  SpatialShard(const Value* values, DistinctSteps distinct, const Vocabulary& vocabulary, Token first_empty, Crew& crew)
+  SpatialShard(const Value* values, Span<const uint32_t> steps, const uint32_t* weights, const Vocabulary& vocabulary,
+               Token first_empty, Crew& crew)
       : vocabulary_(vocabulary),
         width_(vocabulary.width()),
         first_empty_(first_empty),
-        weights_(std::move(distinct.weights)),
+        weights_(weights, weights + steps.size),
         grid_(weights_.size() * width_),
         instances_(first_empty + width_) {
     Pacer pacer(crew);
     std::vector<uint32_t> counts(instances_.size());
     for (size_t row = 0; row < weights_.size(); ++row) {
-      const Value* step = values + distinct.steps[row] * width_;
+      const Value* step = values + steps[row] * width_;
       for (size_t slot = 0; slot < width_; ++slot) {
         const Token token =
             step[slot] == kAbsent ? empty(slot) : vocabulary.first_atom(static_cast<int>(slot)) + step[slot];
@@ -109,12 +111,20 @@ class SpatialShard final : public Shard {
 };
 
 template <class Id>
-Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_empty, int shards, Crew& crew) {
-  std::vector<DistinctSteps> distinct = find_distinct_steps(corpus, shards, crew);
+Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_empty, const Options& options,
+               Crew& crew, Figures& counters) {
+  const Stopwatch watch;
+  const DistinctSteps distinct = find_distinct_steps(corpus, std::min(options.threads, options.cores), crew);
+  counters["read_seconds"] = watch.seconds();
+  const size_t rows = distinct.steps.size();
+  const int shards = choose_shards(vocabulary, options, static_cast<int64_t>(rows) * corpus.width, counters);
   std::vector<std::unique_ptr<SpatialShard<Id>>> built(shards);
   crew.for_each(shards, [&](int64_t index, int) {
+    const size_t begin = rows * index / shards, end = rows * (index + 1) / shards;
+    const Span<const uint32_t> steps{distinct.steps.data() + begin, end - begin};
     const auto build = [&](const auto* values) {
-      return std::make_unique<SpatialShard<Id>>(values, std::move(distinct[index]), vocabulary, first_empty, crew);
+      return std::make_unique<SpatialShard<Id>>(values, steps, distinct.weights.data() + begin, vocabulary, first_empty,
+                                                crew);
     };
     built[index] = std::visit(build, corpus.values);
   });
@@ -133,10 +143,10 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_e
 Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor) {
   if (vocabulary.size() != vocabulary.atom_count())
     refuse("The spatial stage starts from atoms. List it first, and once.");
-  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew) {
+  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {
     const Token first_empty = token_bound(vocabulary, options, corpus.steps * corpus.width);
     const bool is_narrow = first_empty + vocabulary.width() <= std::numeric_limits<uint16_t>::max();
-    return (is_narrow ? prepare<uint16_t> : prepare<Token>)(corpus, vocabulary, first_empty, options.shards, crew);
+    return (is_narrow ? prepare<uint16_t> : prepare<Token>)(corpus, vocabulary, first_empty, options, crew, counters);
   });
 }
 

@@ -1,10 +1,10 @@
 // The temporal stage: merges across steps.
 #include <algorithm>
-#include <queue>
 
 #include "core/error.hpp"
-#include "set_bpe/block.hpp"
+#include "core/stopwatch.hpp"
 #include "set_bpe/greedy.hpp"
+#include "set_bpe/replay.hpp"
 #include "set_bpe/training.hpp"
 
 namespace tokexp::set_bpe {
@@ -111,29 +111,8 @@ class TemporalShard final : public Shard {
   size_t per_row_;  // tokens, in sixteenths
 };
 
-// Each episode goes to the shard that has least so far. Neighbours, which tend to be alike, thus part, and every
-// merge finds about the same work in each shard.
-std::vector<std::vector<Steps>> deal_episodes(const Corpus& corpus, int wanted, int gap) {
-  const int64_t size = corpus.steps * corpus.width + corpus.episode_count() * gap;
-  const int64_t needed = size / (kMaxTilingSize / 2) + 1;
-  std::vector<std::vector<Steps>> shares(
-      std::clamp<int64_t>(corpus.episode_count(), 1, std::max<int64_t>(wanted, needed)));
-  using Load = std::pair<int64_t, size_t>;
-  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
-  for (size_t shard = 0; shard < shares.size(); ++shard) lightest.push({0, shard});
-  for (int64_t index = 0; index < corpus.episode_count(); ++index) {
-    auto [load, shard] = lightest.top();
-    lightest.pop();
-    load += corpus.episode(index).size() * corpus.width + gap;
-    if (load > kMaxTilingSize)
-      refuse("Episode ", index, " has too many cells to train on. Cut it into shorter episodes.");
-    shares[shard].push_back(corpus.episode(index));
-    lightest.push({load, shard});
-  }
-  return shares;
-}
-
-Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew) {
+Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew,
+               Figures& counters) {
   int64_t longest = 1;
   for (int64_t index = 0; index < corpus.episode_count(); ++index)
     longest = std::max(longest, corpus.episode(index).size());
@@ -142,18 +121,14 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead
   const Neighbourhood around{reach, Neighbourhood::stride_for(hole + 1)};
   static_assert(3LL * kMaxSpan * (kMaxTokens + 3 * kStrideUnit) < 1LL << 32, "an index fits in 32 bits");
 
-  const std::vector<std::vector<Steps>> shares = deal_episodes(corpus, options.shards, reach);
-  const std::vector<Token> by_slot = vocabulary.tokens_by_slot();
+  const Stopwatch watch;
+  const Replay replay(corpus, vocabulary, reach, crew);
+  counters["read_seconds"] = watch.seconds();
+  const auto shares = replay.deal(choose_shards(vocabulary, options, replay.tokens(), counters));
   Ground ground{Shards(shares.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
   crew.for_each(static_cast<int64_t>(shares.size()), [&](int64_t index, int) {
-    Tiling tiling;
-    int64_t rows = reach;
-    for (const Steps episode : shares[index]) rows += episode.size() + reach;
-    tiling.starts.reserve(rows + 1);
-
-    tiling.add_empty_rows(reach);
-    BlockTiler(corpus, vocabulary, by_slot).tile_spatial(shares[index], reach, tiling, crew);
-    ground.shards[index] = std::make_unique<TemporalShard>(std::move(tiling), vocabulary.size(), around, hole, crew);
+    ground.shards[index] =
+        std::make_unique<TemporalShard>(replay.join(shares[index]), vocabulary.size(), around, hole, crew);
   });
   for (const auto& shard : ground.shards) {
     for (Token token = 0; token < vocabulary.size(); ++token) ground.instances[token] += shard->live(token);
@@ -169,8 +144,9 @@ Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahe
     refuse("lookahead=", lookahead, " is not possible. Use 1 to ", kMaxSpan, ".");
   if (vocabulary.size() != vocabulary.spatial_size()) refuse("The temporal stage runs once. List it once, and last.");
   if (lookahead == 1) return {{}, vocabulary.size() < options.limit ? Stop::kNoRuleLeft : Stop::kReached, 1, {}};
-  return train_greedily(corpus, vocabulary, options, monitor,
-                        [&](Crew& crew) { return prepare(corpus, vocabulary, lookahead, options, crew); });
+  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {
+    return prepare(corpus, vocabulary, lookahead, options, crew, counters);
+  });
 }
 
 }  // namespace tokexp::set_bpe

@@ -18,17 +18,20 @@ struct Options {
   int64_t min_count = 1;
   // None of the rest changes the merges.
   int threads = 1;
-  int shards = 1;    // threads that apply each merge together
+  int cores = 1;     // threads beyond these would take turns at each merge, so they only join the other work
+  int shards = 0;    // threads that apply each merge together; 0 chooses by the size of the job
   size_t rules = 0;  // the most that the first census keeps; 0 chooses by the size of the job
 };
 
 enum class Stop { kReached, kNoRuleLeft, kBelowMinCount };
 
+using Figures = std::map<std::string, double>;
+
 struct Training {
   std::vector<Merge> merges;
   Stop stop = Stop::kReached;
   int threads = 1;
-  std::map<std::string, double> counters;
+  Figures counters;
 };
 
 Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor);

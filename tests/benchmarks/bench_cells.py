@@ -17,7 +17,6 @@ from tokexp import limits
 from tokexp.corpus import Cells
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
-from tokexp.stages.set_bpe import shard_count
 from tokexp.tokenizer.set_bpe import SetTokenizer
 
 LARGE = ("drawer", "synthetic")
@@ -88,15 +87,13 @@ def time_coding(cells, merges):
     return *seconds[:2], seconds[2] / 200, seconds[3] / 200
 
 
-def predict(cells, trained, stage, cores):
-    """Amdahl's law on a one-thread run: the census uses every core, the other shared work one core a shard."""
-    profile, merges = trained.profiles[0], trained.merges
-    total, serial = profile.seconds[stage], profile.counters[f"{stage}_serial_seconds"]
-    census = min(profile.counters[f"{stage}_census_seconds"], total - serial)
-    first = merges["stage"].index_of(stage)
-    tokens = cells.values.size - merges["gain"][:first].sum()
-    shards = shard_count(tokens, (merges["stage"] == stage).sum(), cores)
-    return total / (serial + census / cores + (total - serial - census) / shards)
+def predict(profile, stage, cores):
+    """Amdahl's law on a one-thread run: reading and the census use every core, other shared work one a shard."""
+    total = profile.seconds[stage]
+    serial, read, census = (profile.counters[f"{stage}_{phase}_seconds"] for phase in ("serial", "read", "census"))
+    spread = min(read + census, total - serial)
+    shards = min(cores, profile.counters[f"{stage}_useful_shards"])
+    return total / (serial + spread / cores + (total - serial - spread) / shards)
 
 
 def report_speed(timings, peers):
@@ -135,11 +132,11 @@ def report_threads(timings, cores):
 
 def report_prediction(title, runs):
     rows = []
-    for name, (cells, trained) in runs.items():
+    for name, trained in runs.items():
         for stage in STAGES:
             profile = trained.profiles[0]
             share = profile.counters[f"{stage}_serial_seconds"] / profile.seconds[stage]
-            rows.append([name, stage, share, *(predict(cells, trained, stage, cores) for cores in (2, 8, 32, 64))])
+            rows.append([name, stage, share, *(predict(profile, stage, cores) for cores in (2, 8, 32, 64))])
     header = ["case", "stage", "serial share", "2 cores", "8", "32", "64"]
     harness.print_table(f"{title}: serial share, and the speed-up it predicts (not measured)", header, rows)
 
@@ -169,8 +166,7 @@ def report_scale():
     harness.print_table("Generated motion", ["steps", "seconds", "added MB"], [[sizes[0], *small], [sizes[1], *large]])
     harness.print_target("ten times the steps, time", large[0] / small[0], at_most=12)
     harness.print_target("ten times the steps, memory", large[1] / small[1], at_most=10)
-    cells = generate(sizes[1])
-    report_prediction("20 million steps", {"generated": (cells, train(cells, SCALE_CASE, 1))})
+    report_prediction("20 million steps", {"generated": train(generate(sizes[1]), SCALE_CASE, 1)})
 
 
 def main():
@@ -195,7 +191,7 @@ def main():
 
     report_speed(timings, peers)
     report_threads(timings, cores)
-    report_prediction("One thread", {name: (corpora[name], timing[1].best) for name, timing in timings.items()})
+    report_prediction("One thread", {name: timing[1].best for name, timing in timings.items()})
     report_memory(paths, cases, peers)
     report_coding(corpora, timings)
     if arguments.scale:

@@ -36,8 +36,8 @@ NO_RULES = np.empty((0, 3), np.int64)
 @pytest.fixture
 def shard_per_thread(monkeypatch):
     """However small the corpus and the machine."""
-    monkeypatch.setattr(stages, "shard_count", lambda tokens, merges, cores: cores)
-    monkeypatch.setattr(limits, "usable_cores", lambda: 8)
+    options = native.Options
+    monkeypatch.setattr(native, "Options", lambda limit, least, threads, _: options(limit, least, threads, 8, threads))
 
 
 def assert_like_twin(bins, episodes, *sizes, **more):
@@ -154,17 +154,18 @@ def test_identical_at_1_to_8_threads(shard_per_thread):
 
 
 @pytest.mark.parametrize("variable", ["TOKEXP_PORTABLE", "OMP_THREAD_LIMIT"])
-def test_identical_without_wide_vectors_and_in_a_shrunken_team(shard_per_thread, variable):
+def test_identical_without_wide_vectors_and_in_a_shrunken_team(monkeypatch, variable):
     script = """
+from functools import partial
 from support.set_bpe import digest, pack, sticky_episodes, train
 from tokexp._native import set_bpe as native
-from tokexp.stages import set_bpe as stages
-stages.shard_count = lambda tokens, merges, cores: 4
+native.Options = partial(native.Options, shards=4)
 cells = pack(sticky_episodes(4, [4] * 5, [3000, 20, 700] * 3), [4] * 5)
 tokenizer = train(cells, 120, 400, 70, 4)
 outcome = digest(tokenizer.merges), hash(tuple(tokenizer.encode_cells(cells).ids.tolist()))
 """
     here = {}
+    monkeypatch.setattr(native, "Options", native.Options)  # undoes what the script sets
     exec(script, here)
     command = [sys.executable, "-c", f"{script}print(outcome); print(native.has_wide_vectors())"]
     printed = subprocess.check_output(
@@ -175,9 +176,9 @@ outcome = digest(tokenizer.merges), hash(tuple(tokenizer.encode_cells(cells).ids
 
 def test_shards_follow_the_work_and_never_outnumber_the_cores(monkeypatch):
     monkeypatch.setattr(limits, "usable_cores", lambda: 3)
-    for steps, shards in [(1000, 1), (500_000, 3)]:
-        _, results = run_stages(pack([np.zeros((steps, 4))], [1] * 4), settings_for(5, 6, 2, threads=8))
-        assert results["spatial"].counters["shards"] == shards
+    for episodes, shards in [(10, 1), (1000, 3)]:
+        _, results = run_stages(pack([np.zeros((1000, 1))] * episodes, [1]), settings_for(1, 2, 2, threads=8))
+        assert results["temporal"].counters["shards"] == shards
 
 
 @pytest.fixture
@@ -191,7 +192,8 @@ def test_the_spatial_stage_takes_half_of_the_merges_by_default(cells):
     assert table["token"].to_list() == list(range(10, 28))
     assert table["count"].equals(table["gain"])
     assert results["temporal"].stop_reason == "vocab_size"
-    phases = {"prepare_seconds", "census_seconds", "merge_seconds", "serial_seconds", "censuses", "rules", "shards"}
+    phases = {f"{phase}_seconds" for phase in ("prepare", "read", "census", "merge", "serial")}
+    phases |= {"censuses", "rules", "shards", "useful_shards"}
     assert all(result.counters.keys() == phases for result in results.values())
 
 

@@ -11,7 +11,9 @@ _Progress: TypeAlias = Callable[[int], None] | None
 _Training: TypeAlias = tuple[_Longs, int, int, dict[str, float]]
 
 class Options:
-    def __init__(self, limit: int, min_count: int = 1, threads: int = 1, shards: int = 1, rules: int = 0) -> None: ...
+    def __init__(
+        self, limit: int, min_count: int = 1, threads: int = 1, cores: int = 1, shards: int = 0, rules: int = 0
+    ) -> None: ...
 
 class Codec:
     def __init__(self, bins: _Longs, rules: _Longs, /) -> None: ...

@@ -16,21 +16,12 @@ from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
 
-# With less, a thread's part of one merge is shorter than handing it over takes.
-TOKENS_PER_SHARD_AND_MERGE = 200
-
 _STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
 
 
 def rule_rows(table: pl.DataFrame) -> NDArray[np.int64]:
     """The (left, right, offset) rows that the native core takes. It refuses the -1 that stands for a null."""
     return np.stack([table[name].fill_null(-1).to_numpy() for name in ("left", "right", "offset")], axis=1)
-
-
-def shard_count(live_tokens: int, merge_count: int, cores: int) -> int:
-    """How many threads apply each merge."""
-    worthwhile = live_tokens // (TOKENS_PER_SHARD_AND_MERGE * max(merge_count, 1024))
-    return max(min(cores, worthwhile), 1)
 
 
 def _live_tokens(given: StageInput[Cells]) -> int:
@@ -67,16 +58,15 @@ def _train(
     stage: str, train: Callable[..., Any], given: StageInput[Cells], limit: int, corpus_bytes: int, reach: int
 ) -> StageResult:
     settings, cells, threads = given.settings, given.atomized.material, given.settings.thread_count
-    # Threads beyond the cores would take turns at each merge, so they only join the census.
-    shards = shard_count(_live_tokens(given), limit - given.next_token, min(threads, limits.usable_cores()))
+    cores = limits.usable_cores()
     tokens = min(limit, given.next_token + _live_tokens(given))
-    token_bytes = 400 + shards * (64 + 4 * (3 * reach + 1)) + threads * 4 * (reach + 1)
+    token_bytes = 400 + min(threads, cores) * (64 + 4 * (3 * reach + 1)) + threads * 4 * (reach + 1)
     limits.require_memory(
         corpus_bytes + tokens * token_bytes,
         f"The {stage} stage",
         "Train on fewer steps, or lower vocab_size, lookahead or threads.",
     )
-    options = native.Options(limit, min(settings.tokenizer.min_count, 2**62), threads, shards)
+    options = native.Options(limit, min(settings.tokenizer.min_count, 2**62), threads, cores)
     with progress_bar(f"{stage} merges", limit - given.next_token) as progress:
         rows, stop, team, counters = train(
             cells.values, cells.ends, cells.bins, rule_rows(given.merges), options, progress
