@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
 #include "set_bpe/census.hpp"
+#include "set_bpe/contest.hpp"
 
 namespace tokexp::set_bpe {
 namespace {
 
 constexpr size_t kMostRules = 1 << 22;  // in a book, unless the vocabulary itself asks for more
+constexpr size_t kLongestRound = 16;
 constexpr size_t kAnswersToAddAlone = 1 << 15;
 // With fewer, a shard's part of a merge is shorter than handing it over takes.
 constexpr int64_t kTokensPerShardAndMerge = 100;
@@ -19,9 +22,13 @@ constexpr int64_t kTokensPerShardAndMerge = 100;
 struct alignas(128) Desk {
   explicit Desk(Neighbourhood around) : counters(around) {}
 
+  uint32_t* room_for(size_t count) {
+    if (answers.size() < count) answers.resize(2 * count);
+    return answers.data();
+  }
+
   Counters counters;
   std::vector<uint32_t> answers;
-  uint32_t gain = 0;
   double question_seconds = 0;
 };
 
@@ -65,7 +72,7 @@ class Greedy {
   double question_seconds() const { return desks_[0].question_seconds; }
 
  private:
-  // Each merge spoils a few rules for every follower of a token, so so many must be in stock. But keeping a rule
+  // Each merge spoils a few rules for every follower of a token, so that many must be in stock. But keeping a rule
   // costs as much as dozens of visits, so where a census is cheap it is better to take another.
   size_t first_capacity(size_t merges) const {
     double tokens = 1, visits = 0;
@@ -86,48 +93,63 @@ class Greedy {
 
   // Returns nothing if it takes a new census to go on.
   std::optional<Stop> merge_while_sure(RuleBook& book, size_t most_rules, Monitor& monitor) {
-    const std::function<uint32_t(Rule)> gain_of = [&](Rule rule) { return measure_gain(rule); };
+    Contest contest(book, vocabulary_.size(), [&](const std::vector<Rule>& rules) { return measure_gains(rules); });
     while (vocabulary_.size() < options_.limit && book.size() < most_rules) {
-      const std::optional<Rank> best = book.best(gain_of);
-      if (!best) return Rank::lowest_with(1) < book.floor() ? std::nullopt : std::optional(Stop::kNoRuleLeft);
-      if (best->count < options_.min_count) return Stop::kBelowMinCount;
-      merge(*best, book);
+      const std::vector<Rank> winners =
+          contest.next_round(std::min<size_t>(options_.limit - vocabulary_.size(), kLongestRound));
+      if (winners.empty()) return Rank::lowest_with(1) < book.floor() ? std::nullopt : std::optional(Stop::kNoRuleLeft);
+      const Token first_child = vocabulary_.size();
+      for (const Rank winner : winners) {
+        if (winner.count < options_.min_count) return Stop::kBelowMinCount;
+        adopt(winner);
+      }
+      apply(book.questions(first_child), book);
+      ++training_.counters["rounds"];
       monitor.report(static_cast<int64_t>(training_.merges.size()));
     }
     return std::nullopt;
   }
 
-  uint32_t measure_gain(Rule rule) {
-    for_each_shard([&](Shard& shard, Desk& desk) { desk.gain = shard.gain(rule); });
-    uint32_t gain = 0;
-    for (const Desk& desk : desks_) gain += desk.gain;
-    return gain;
+  std::vector<uint32_t> measure_gains(const std::vector<Rule>& rules) {
+    for_each_shard([&](Shard& shard, Desk& desk) {
+      uint32_t* answer = desk.room_for(rules.size());
+      for (const Rule rule : rules) *answer++ = shard.gain(rule);
+    });
+    const uint32_t* gains = add_answers(rules.size());
+    return {gains, gains + rules.size()};
   }
 
-  void merge(Rank best, RuleBook& book) {
-    const Rule rule = best.rule();
-    const Token child = vocabulary_.add(rule);
-    const Questions questions = book.questions();
-    for_each_shard([&, rule, child, questions](Shard& shard, Desk& desk) {
-      // Only the counters that are asked about get cleared. The others hold rubbish, and may wrap around.
-      uint32_t* counters = desk.counters.data();
-      Stopwatch watch;
-      questions.for_each([&](uint32_t at) { counters[at] = 0; });
-      desk.question_seconds += watch.lap();
+  void adopt(Rank winner) {
+    const Rule rule = winner.rule();
+    vocabulary_.add(rule);
+    training_.merges.push_back({rule.left, rule.right, rule.offset, winner.count, winner.count});
+    ground_.instances[rule.left] -= winner.count;
+    ground_.instances[rule.right] -= winner.count;
+    ground_.instances.push_back(winner.count);
+  }
+
+  void apply(const std::vector<Questions>& round, RuleBook& book) {
+    size_t count = 0;
+    for (const Questions& questions : round) count += questions.size();
+    for_each_shard([&](Shard& shard, Desk& desk) {
+      uint32_t *counters = desk.counters.data(), *answer = desk.room_for(count);
       Pacer pacer(crew_);
-      shard.merge(rule, child, counters, pacer);
-      watch.lap();
-      if (desk.answers.size() < questions.size()) desk.answers.resize(questions.size());
-      uint32_t* answer = desk.answers.data();
-      questions.for_each([&](uint32_t at) { *answer++ = counters[at]; });
+      Stopwatch watch;
+      for (const Questions& questions : round) {
+        // Only the counters that are asked about get cleared. The others hold rubbish, and may wrap around.
+        questions.for_each([&](uint32_t at) { counters[at] = 0; });
+        desk.question_seconds += watch.lap();
+        shard.merge(vocabulary_.rule(questions.child), questions.child, counters, pacer);
+        watch.lap();
+        questions.for_each([&](uint32_t at) { *answer++ = counters[at]; });
+      }
       desk.question_seconds += watch.lap();
     });
-    book.record(add_answers(questions.size()));
-
-    training_.merges.push_back({rule.left, rule.right, rule.offset, best.count, best.count});
-    ground_.instances[rule.left] -= best.count;
-    ground_.instances[rule.right] -= best.count;
-    ground_.instances.push_back(best.count);
+    const uint32_t* answers = add_answers(count);
+    for (const Questions& questions : round) {
+      book.record(questions, answers);
+      answers += questions.size();
+    }
   }
 
   const uint32_t* add_answers(size_t count) {
@@ -177,12 +199,13 @@ int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t 
 
 Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
                         const std::function<Ground(Crew&, Figures&)>& prepare) {
-  if (options.limit > kMaxTokens)
+  if (options.limit > kMaxTokens) {
     refuse("Set-BPE trains at most ", kMaxTokens, " tokens. Lower vocab_size or analysis.window.");
+  }
 
   Training training;
   auto& counters = training.counters;
-  counters = {{"census_seconds", 0}, {"merge_seconds", 0}, {"censuses", 0}, {"rules", 0}};
+  counters = {{"census_seconds", 0}, {"merge_seconds", 0}, {"censuses", 0}, {"rounds", 0}, {"rules", 0}};
   const Stopwatch watch;
   check_corpus(corpus, vocabulary, options.threads);
   double shared_seconds = watch.seconds();

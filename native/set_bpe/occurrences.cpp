@@ -60,16 +60,13 @@ Span<const Row> Occurrences::rows_of(Token token, std::vector<Row>& buffer) cons
 }
 
 Span<const Row> Occurrences::matches(Rule rule) {
-  if (found_for_ == rule) return {found_.data(), found_count_};
   const Set &left = sets_[rule.left], &right = sets_[rule.right];
   const size_t most = std::min(left.size, right.size);
   if (most == 0) return {};
   if (found_.size() < most + 1) found_.resize(most + 1);
   size_t count = 0;
   vectorized([&] { count = intersect(left, right, rule.offset); });
-  found_count_ = rule.left == rule.right ? skip_overlaps(count, rule.offset) : count;
-  found_for_ = rule;
-  return {found_.data(), found_count_};
+  return {found_.data(), rule.left == rule.right ? skip_overlaps(count, rule.offset) : count};
 }
 
 size_t Occurrences::intersect(const Set& left, const Set& right, int offset) {
@@ -139,7 +136,7 @@ Span<const Row> Occurrences::merge(Rule rule) {
     list_if_rare(right);
   });
   sets_.push_back(std::move(child));
-  found_for_.reset();
+
   return roots;
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "set_bpe/tiling.hpp"
@@ -61,8 +60,6 @@ class Occurrences {
   std::vector<Set> sets_;
   std::vector<Word> scratch_;  // all zero between calls
   std::vector<Row> found_;
-  size_t found_count_ = 0;
-  std::optional<Rule> found_for_;  // a self-rule is often measured, then merged
 };
 
 }  // namespace tokexp::set_bpe

@@ -12,35 +12,17 @@ namespace {
 
 constexpr uint32_t kMergesBetweenCleanings = 4;
 
-// Whether around.token(index) == token, in a form that vectors can compute. Multiplying by the inverse of an odd
-// number, modulo 2^32, turns exactly its multiples into their small quotients.
-class HasToken {
- public:
-  explicit HasToken(Neighbourhood around) : stride_(around.stride), most_(~uint32_t{0} / around.stride) {
-    const uint32_t odd = stride_ / kStrideUnit;
-    while (odd * inverse_ != 1) inverse_ *= 2 - odd * inverse_;  // Newton's method
-  }
-
-  bool operator()(uint32_t index, Token token) const {
-    const uint32_t product = (index + stride_ - token) * inverse_;
-    return (product / kStrideUnit | product % kStrideUnit * (~uint32_t{0} / kStrideUnit + 1)) <= most_;
-  }
-
- private:
-  uint32_t stride_, most_, inverse_ = 1;
-};
-
 }  // namespace
 
 RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Span<const Rank> rules, Crew& crew)
-    : vocabulary_(vocabulary), around_(around), floor_(floor), links_(vocabulary.size()), has_entered_(rules.size) {
+    : vocabulary_(vocabulary), around_(around), floor_(floor), links_(vocabulary.size()) {
   keys_.reserve(2 * rules.size);
   counts_.reserve(2 * rules.size);
   std::vector<uint32_t> ends(vocabulary.size());
   for (const Rank& rank : rules) {
     keys_.push_back(rank.key);
     counts_.push_back(rank.count);
-    bar_ = std::max(bar_, rank.count + 1);
+
     ++ends[rank.rule().left], ++ends[rank.rule().right];
   }
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
@@ -84,93 +66,60 @@ void RuleBook::add(Rank rank) {
   links_[rule.left].rules.push_back(number);
   links_[rule.right].neighbours.push_back(around_.index(-rule.offset, rule.left));
   links_[rule.right].rules.push_back(number);
-  has_entered_.push_back(false);
-  if (rank.count >= bar_) enter(number);
 }
 
-void RuleBook::enter(uint32_t rule) {
-  contenders_.push({{counts_[rule], keys_[rule]}, rule, 0});
-  has_entered_[rule] = true;
-}
-
-std::optional<Rank> RuleBook::best(const std::function<uint32_t(Rule)>& gain_of) {
-  while (true) {
-    if (contenders_.empty() || contenders_.top().bound.count < bar_) {
-      if (bar_ <= floor_.count) return std::nullopt;
-      lower_bar();
-      continue;
-    }
-    Contender top = contenders_.top();
-    if (top.bound < floor_) return std::nullopt;
-    contenders_.pop();
-    const Rule rule = top.bound.rule();
-    const bool is_self_rule = rule.left == rule.right;
-    if (counts_[top.rule] < top.bound.count) {
-      top.bound.count = counts_[top.rule];
-    } else if (is_self_rule && top.measured_at != vocabulary_.size()) {
-      top.bound.count = gain_of(rule);
-      top.measured_at = vocabulary_.size();
-    } else {
-      return top.bound;
-    }
-    if (top.bound.count < floor_.count) continue;
-    if (top.bound.count >= bar_ || is_self_rule) {
-      contenders_.push(top);
-    } else {
-      has_entered_[top.rule] = false;
-    }
-  }
-}
-
-void RuleBook::lower_bar() {
-  const uint32_t bar = bar_ = std::max(floor_.count, bar_ - bar_ / 4 - 1);
-  vectorized([&] {
-    for_each_where(
-        size(), [counts = counts_.data(), bar](size_t rule) { return counts[rule] >= bar; },
-        [&](size_t rule) {
-          if (!has_entered_[rule]) enter(static_cast<uint32_t>(rule));
-        });
-  });
-}
-
-Questions RuleBook::questions() {
-  const Token child = vocabulary_.size() - 1;
-  const Rule rule = vocabulary_.rule(child);
+std::vector<Questions> RuleBook::questions(Token first_child) {
   links_.resize(vocabulary_.size());
-  child_questions_.clear();
-  for (int distance = 0; distance <= rule.offset + around_.reach; ++distance) {
-    child_questions_.push_back(around_.index(distance, child));
-  }
-  const auto view = [](const std::vector<uint32_t>& values) {
-    return Span<const uint32_t>{values.data(), values.size()};
+  const auto near = [&](Token token) {
+    return Span<const uint32_t>{links_[token].neighbours.data(), links_[token].neighbours.size()};
   };
-  return {view(links_[rule.left].neighbours), view(links_[rule.right].neighbours), rule.offset * around_.stride,
-          view(child_questions_)};
+  std::vector<Questions> round;
+  for (Token child = first_child; child < vocabulary_.size(); ++child) {
+    const Rule rule = vocabulary_.rule(child);
+    round.push_back({near(rule.left), near(rule.right), rule.offset * around_.stride, first_child, child,
+                     rule.offset + around_.reach, around_});
+  }
+  return round;
 }
 
-void RuleBook::record(const uint32_t* answers) {
-  const Rule rule = vocabulary_.rule(vocabulary_.size() - 1);
+// The answers for the list of the left (0) or right (1) end, which the round's earlier merges may have lengthened.
+const uint32_t* RuleBook::complete(const Questions& questions, const uint32_t* answers, int side) {
+  const Rule rule = vocabulary_.rule(questions.child);
+  const std::vector<uint32_t>& neighbours = links_[side ? rule.right : rule.left].neighbours;
+  const uint32_t* own = answers + (side ? questions.near_left.size : 0);
+  const size_t asked = (side ? questions.near_right : questions.near_left).size;
+  if (neighbours.size() == asked) return own;
+  completed_[side].assign(own, own + asked);
+  for (size_t at = asked; at < neighbours.size(); ++at) {
+    const int distance = around_.distance(neighbours[at]) + side * rule.offset;
+    completed_[side].push_back(answers[questions.place_of(around_.token(neighbours[at]), distance)]);
+  }
+  return completed_[side].data();
+}
+
+void RuleBook::record(const Questions& questions, const uint32_t* answers) {
+  const Token child = questions.child;
+  const Rule rule = vocabulary_.rule(child);
   Links &left = links_[rule.left], &right = links_[rule.right];
-  const uint32_t* right_answers = answers + left.rules.size();
-  const uint32_t* children = right_answers + right.rules.size();
+  const uint32_t *left_answers = complete(questions, answers, 0), *right_answers = complete(questions, answers, 1);
+  const uint32_t* children = answers + questions.place_of(child, 0);
 
   vectorized([&] {
-    find_child_rules(answers, children);
-    charge_inner_matches(rule.left, 0, children);
-    charge_inner_matches(rule.right, rule.offset, children);
-    charge(left, answers);
+    find_child_rules(child, left_answers, children);
+    charge_inner_matches(rule, rule.left, 0, children);
+    charge_inner_matches(rule, rule.right, rule.offset, children);
+    charge(left, left_answers);
     charge(right, right_answers);
   });
   forget_dead_rules(left);
   forget_dead_rules(right);
-  links_.back().neighbours.reserve(2 * child_rules_.size());
-  links_.back().rules.reserve(2 * child_rules_.size());
+  links_[child].neighbours.reserve(2 * child_rules_.size());
+  links_[child].rules.reserve(2 * child_rules_.size());
   for (const Rank& rank : child_rules_) add(rank);
 }
 
 // The child stands where its left parent stood, so it has the matches that the parent lost there.
-void RuleBook::find_child_rules(const uint32_t* answers, const uint32_t* children) {
-  const Token child = vocabulary_.size() - 1;
+void RuleBook::find_child_rules(Token child, const uint32_t* answers, const uint32_t* children) {
   const std::vector<uint32_t>& neighbours = links_[vocabulary_.rule(child).left].neighbours;
   const int longest_offset_to_child = around_.reach + 1 - vocabulary_.shape(child).span;
   child_rules_.clear();
@@ -193,8 +142,7 @@ void RuleBook::find_child_rules(const uint32_t* answers, const uint32_t* childre
 
 // A match whose two ends were both replaced shows in no answer of its own, but as two children some steps apart.
 // It is charged once, from its left end. `end` stood `shift` steps after the child's root.
-void RuleBook::charge_inner_matches(Token end, int shift, const uint32_t* children) {
-  const Rule merged = vocabulary_.rule(vocabulary_.size() - 1);
+void RuleBook::charge_inner_matches(Rule merged, Token end, int shift, const uint32_t* children) {
   const Links& links = links_[end];
   const auto is_inner = [neighbours = links.neighbours.data(), merged, has = HasToken(around_)](size_t at) {
     return int{has(neighbours[at], merged.left)} | int{has(neighbours[at], merged.right)};

@@ -17,10 +17,6 @@ struct Rule {
   Token left;
   Token right;
   int32_t offset;
-
-  bool operator==(const Rule& other) const {
-    return left == other.left && right == other.right && offset == other.offset;
-  }
 };
 
 struct Shape {

@@ -193,7 +193,7 @@ def test_the_spatial_stage_takes_half_of_the_merges_by_default(cells):
     assert table["count"].equals(table["gain"])
     assert results["temporal"].stop_reason == "vocab_size"
     phases = {f"{phase}_seconds" for phase in ("prepare", "read", "census", "merge", "serial")}
-    phases |= {"censuses", "rules", "shards", "useful_shards"}
+    phases |= {"censuses", "rounds", "rules", "shards", "useful_shards"}
     assert all(result.counters.keys() == phases for result in results.values())
 
 
