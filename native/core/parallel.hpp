@@ -9,6 +9,7 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+#include <unistd.h>
 #endif
 
 namespace tokexp {
@@ -19,13 +20,21 @@ inline constexpr bool kHasOpenMp = true;
 inline constexpr bool kHasOpenMp = false;
 #endif
 
+#ifdef _OPENMP
+// A process forked after a team has run, such as a data loader's worker, would wait for threads that it lacks.
+inline bool can_start_team() {
+  static const pid_t first_to_start_one = getpid();
+  return getpid() == first_to_start_one;
+}
+#endif
+
 // Runs body(member, team_size) on each member of a team of at most `threads`, and returns the size that the team
 // really had. Member 0 is the calling thread. An exception that left the region would abort the process, so the
 // first one is carried out and thrown here.
 template <class Body>
 int run_team([[maybe_unused]] int threads, Body&& body) {
 #ifdef _OPENMP
-  if (threads > 1) {
+  if (threads > 1 && can_start_team()) {
     std::exception_ptr failure;
     std::mutex failure_lock;
     int team_size = 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 #include <optional>
 
 #include "core/vectors.hpp"
@@ -26,28 +27,43 @@ void raise_floor(Census& census, size_t capacity) {
   rules.erase(std::remove_if(rules.begin(), rules.end(), [&](Rank rank) { return rank < census.floor; }), rules.end());
 }
 
+double visits_of(Token token, const Shards& shards) {
+  double visits = 0;
+  for (const auto& shard : shards) visits += static_cast<double>(shard->live(token)) * shard->followers();
+  return visits;
+}
+
 class CensusTaker {
  public:
   CensusTaker(const Shards& shards, const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Crew& crew)
       : shards_(shards), vocabulary_(vocabulary), around_(around), floor_(floor), tally_(around, crew) {}
 
-  void count(Token token) {
-    double visits = 0;
-    for (const auto& shard : shards_) visits += static_cast<double>(shard->live(token)) * shard->followers();
+  // Adds what follows the token in the shards first, first + step, ...
+  void count(Token token, size_t first, size_t step) {
     // Sweeping a counter costs a small fraction of listing one.
-    tally_.lists_touched = visits * 32 < static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
-    for (const auto& shard : shards_) shard->count_followers(token, tally_);
+    tally_.lists_touched = step == 1 && 32 * visits_of(token, shards_) <
+                                            static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
+    for (size_t shard = first; shard < shards_.size(); shard += step) shards_[shard]->count_followers(token, tally_);
+  }
 
+  // Takes over what another has counted of the same token.
+  void absorb(CensusTaker& other) {
+    for_each_offset([&](int offset) {
+      uint32_t *mine = counters_at(offset), *theirs = other.counters_at(offset);
+      std::transform(mine, mine + vocabulary_.size(), theirs, mine, std::plus<>());
+      std::fill_n(theirs, vocabulary_.size(), 0);
+    });
+  }
+
+  // Turns the counts into rules, and clears them.
+  void harvest(Token token) {
+    if (!tally_.lists_touched) return for_each_offset([&](int offset) { vectorized([&] { sweep(token, offset); }); });
     uint32_t* counters = tally_.counters.data();
     for (const uint32_t at : tally_.touched) {
       if (counters[at] >= floor_.count) consider(token, around_.token(at), around_.distance(at), counters[at]);
       counters[at] = 0;
     }
     tally_.touched.clear();
-    if (tally_.lists_touched) return;
-    for (int offset = std::min(around_.reach, 1); offset <= around_.reach; ++offset) {
-      vectorized([&] { sweep(token, offset, counters + around_.index(offset, 0)); });
-    }
   }
 
   // Moves the rules found so far to the shared census, and learns its floor.
@@ -62,7 +78,15 @@ class CensusTaker {
   const Rank& floor() const { return floor_; }
 
  private:
-  void sweep(Token token, int offset, uint32_t* counters) {
+  uint32_t* counters_at(int offset) { return tally_.counters.data() + around_.index(offset, 0); }
+
+  template <class Visit>
+  void for_each_offset(Visit visit) const {
+    for (int offset = std::min(around_.reach, 1); offset <= around_.reach; ++offset) visit(offset);
+  }
+
+  void sweep(Token token, int offset) {
+    uint32_t* counters = counters_at(offset);
     for_each_where(
         vocabulary_.size(), [counters, least = floor_.count](size_t other) { return counters[other] >= least; },
         [&](size_t other) { consider(token, static_cast<Token>(other), offset, counters[other]); });
@@ -99,14 +123,31 @@ Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std
   Census census{Rank::lowest_with(least_count), {}};
   std::mutex census_lock;
   std::vector<std::optional<CensusTaker>> takers(crew.size());
-  crew.for_each(static_cast<int64_t>(tokens.size()), [&](int64_t index, int part) {
-    if (!takers[part]) takers[part].emplace(shards, vocabulary, around, Rank::lowest_with(least_count), crew);
-    if (instances[tokens[index]] < takers[part]->floor().count) return;
-    takers[part]->count(tokens[index]);
+  const auto taker = [&](int part) -> CensusTaker& {
+    return takers[part] ? *takers[part]
+                        : takers[part].emplace(shards, vocabulary, around, Rank::lowest_with(least_count), crew);
+  };
+  const auto finish = [&](Token token, int part) {
+    taker(part).harvest(token);
     const std::lock_guard<std::mutex> guard(census_lock);
-    takers[part]->hand_in(census, capacity);
-  });
+    taker(part).hand_in(census, capacity);
+  };
 
+  // A robot at rest makes one token a large part of all. The others would wait for it, so it is counted by shards.
+  const int parts = static_cast<int>(std::min<size_t>(crew.size(), shards.size()));
+  const int64_t heavy = std::accumulate(instances.begin(), instances.end(), int64_t{0}) / (4 * crew.size());
+  size_t shared = 0;
+  for (; parts > 1 && shared < tokens.size() && instances[tokens[shared]] > heavy; ++shared) {
+    crew.run(parts, [&](int part) { taker(part).count(tokens[shared], part, parts); });
+    for (int part = 1; part < parts; ++part) taker(0).absorb(taker(part));
+    finish(tokens[shared], 0);
+  }
+  crew.for_each(static_cast<int64_t>(tokens.size() - shared), [&](int64_t index, int part) {
+    const Token token = tokens[shared + index];
+    if (instances[token] < taker(part).floor().count) return;
+    taker(part).count(token, 0, 1);
+    finish(token, part);
+  });
   if (census.rules.size() > capacity + capacity / 4) raise_floor(census, capacity);
   return census;
 }

@@ -38,7 +38,7 @@ std::vector<Group> group_episodes(const Corpus& corpus, const Vocabulary& vocabu
 // For more rows than fit in a block. Memory follows the number of tokens, not rows times vocabulary.
 Tiling replay_temporal(Tiling tiling, const Vocabulary& vocabulary, const std::vector<Token>& by_slot, Crew& crew) {
   const Row rows = tiling.rows();
-  Occurrences occurrences(tiling, vocabulary.spatial_size());
+  Occurrences occurrences(tiling, vocabulary.spatial_size(), Pacer(crew));
   tiling = {};
   for (Token child = vocabulary.spatial_size(); child < vocabulary.size(); ++child) {
     if (occurrences.merge(vocabulary.rule(child)).size) crew.checkpoint();
@@ -47,6 +47,7 @@ Tiling replay_temporal(Tiling tiling, const Vocabulary& vocabulary, const std::v
   std::vector<Row> buffer;
   for (const Token token : by_slot) {
     for (const Row row : occurrences.rows_of(token, buffer)) placed.push_back({token, row});
+    if (occurrences.count(token)) crew.checkpoint();
   }
   tiling.add_rows(rows, {placed.data(), placed.size()});
   return tiling;
@@ -62,38 +63,36 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
   IdSequences result;
   result.ends.resize(corpus.ends.size);
 
-  Crew::assemble(static_cast<int>(std::min<int64_t>(threads, std::max<int64_t>(group_count / 2, 1))), monitor,
-                 [&](Crew& crew) {
-                   std::vector<BlockTiler> tilers(crew.size(), BlockTiler(corpus, vocabulary_, by_slot_));
-                   crew.for_each(group_count, [&](int64_t index, int part) {
-                     Group& group = groups[index];
-                     Tiling tiling;
-                     const int64_t bitsets = std::min<int64_t>(vocabulary_.size(), 2 * group.rows * corpus.width);
-                     if (bitsets * group.rows <= BlockTiler::kMaxBits) {
-                       tilers[part].tile(group.episodes, tiling);
-                     } else {
-                       tilers[part].tile_spatial(group.episodes, tiling, crew);
-                       if (vocabulary_.longest_offset() > 0)
-                         tiling = replay_temporal(std::move(tiling), vocabulary_, by_slot_, crew);
-                     }
-                     int64_t row = 0, episode_index = group.first_episode;
-                     for (const auto& [steps, gap] : group.episodes) {
-                       row += steps.size() + gap;
-                       result.ends[episode_index++] = tiling.starts[row];
-                     }
-                     group.ids = std::move(tiling.tokens);
-                   });
+  const int team = static_cast<int>(std::min<int64_t>(threads, std::max<int64_t>(group_count / 2, 1)));
+  Crew::assemble(team, monitor, [&](Crew& crew) {
+    std::vector<BlockTiler> tilers(crew.size(), BlockTiler(corpus, vocabulary_, by_slot_));
+    crew.for_each(group_count, [&](int64_t index, int part) {
+      Group& group = groups[index];
+      Tiling tiling;
+      const int64_t bitsets = std::min<int64_t>(vocabulary_.size(), 2 * group.rows * corpus.width);
+      if (bitsets * group.rows <= BlockTiler::kMaxBits) {
+        tilers[part].tile(group.episodes, tiling);
+      } else {
+        tilers[part].tile_spatial(group.episodes, tiling, crew);
+        if (vocabulary_.longest_offset() > 0) tiling = replay_temporal(std::move(tiling), vocabulary_, by_slot_, crew);
+      }
+      int64_t row = 0, episode_index = group.first_episode;
+      for (const auto& [steps, gap] : group.episodes) {
+        row += steps.size() + gap;
+        result.ends[episode_index++] = tiling.starts[row];
+      }
+      group.ids = std::move(tiling.tokens);
+    });
 
-                   size_t total = 0;
-                   for (const Group& group : groups) total += group.ids.size();
-                   result.ids.reserve(total);
-                   for (Group& group : groups) {
-                     for (size_t at = 0; at < group.episodes.size(); ++at)
-                       result.ends[group.first_episode + at] += result.ids.size();
-                     result.ids.insert(result.ids.end(), group.ids.begin(), group.ids.end());
-                     group.ids = BigVector<Token>();
-                   }
-                 });
+    size_t total = 0;
+    for (const Group& group : groups) total += group.ids.size();
+    result.ids.reserve(total);
+    for (Group& group : groups) {
+      for (size_t at = 0; at < group.episodes.size(); ++at) result.ends[group.first_episode + at] += result.ids.size();
+      result.ids.insert(result.ids.end(), group.ids.begin(), group.ids.end());
+      group.ids = BigVector<Token>();
+    }
+  });
   return result;
 }
 

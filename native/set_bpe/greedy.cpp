@@ -20,7 +20,7 @@ constexpr int64_t kTokensPerShardAndMerge = 100;
 
 // What one shard's thread writes during a merge.
 struct alignas(128) Desk {
-  explicit Desk(Neighbourhood around) : counters(around) {}
+  explicit Desk(Neighbourhood around) : counters(around.size()) {}
 
   uint32_t* room_for(size_t count) {
     if (answers.size() < count) answers.resize(2 * count);

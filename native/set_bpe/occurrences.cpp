@@ -33,10 +33,11 @@ Occurrences::Occurrences(Row rows, const std::vector<uint32_t>& counts)
   for (const uint32_t count : counts) sets_.push_back(with_room(count));
 }
 
-Occurrences::Occurrences(const Tiling& tiling, Token vocabulary_size)
+Occurrences::Occurrences(const Tiling& tiling, Token vocabulary_size, Pacer pacer)
     : Occurrences(tiling.rows(), count_tokens(tiling, vocabulary_size)) {
   for (Row row = 0; row < tiling.rows(); ++row) {
     for (uint32_t at = tiling.starts[row]; at < tiling.starts[row + 1]; ++at) add(tiling.tokens[at], row);
+    pacer.advance(1 + tiling.starts[row + 1] - tiling.starts[row]);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/crew.hpp"
 #include "set_bpe/tiling.hpp"
 #include "set_bpe/vocabulary.hpp"
 
@@ -16,7 +17,7 @@ class Occurrences {
 
   // Makes room for counts[token] calls of add() for each token.
   Occurrences(Row rows, const std::vector<uint32_t>& counts);
-  Occurrences(const Tiling& tiling, Token vocabulary_size);
+  Occurrences(const Tiling& tiling, Token vocabulary_size, Pacer pacer);
 
   // A token's rows must be added in ascending order.
   void add(Token token, Row row) {

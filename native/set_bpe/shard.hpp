@@ -13,10 +13,10 @@
 
 namespace tokexp::set_bpe {
 
-// A counter for each index of a Neighbourhood. Pages that are never touched cost no memory.
+// Counters by index of a Neighbourhood. Pages that are never touched cost no memory.
 class Counters {
  public:
-  explicit Counters(Neighbourhood around) : values_(static_cast<uint32_t*>(std::calloc(around.size(), 4)), std::free) {
+  explicit Counters(size_t size) : values_(static_cast<uint32_t*>(std::calloc(size, sizeof(uint32_t))), std::free) {
     if (!values_) throw std::bad_alloc();
   }
 
@@ -28,7 +28,7 @@ class Counters {
 
 // One thread's means for a census.
 struct Tally {
-  Tally(Neighbourhood around, Crew& crew) : counters(around), pacer(crew) {}
+  Tally(Neighbourhood around, Crew& crew) : counters(around.index(around.reach + 1, 0)), pacer(crew) {}
 
   Counters counters;
   Pacer pacer;

@@ -18,13 +18,14 @@ constexpr size_t kPrefetchAhead = 8;
 class TemporalShard final : public Shard {
  public:
   TemporalShard(Tiling tiling, Token vocabulary_size, Neighbourhood around, Token hole, Crew& crew)
-      : around_(around), hole_(hole), occurrences_(tiling, vocabulary_size) {
-    crew.checkpoint();
+      : around_(around), hole_(hole), occurrences_(tiling, vocabulary_size, Pacer(crew)) {
+    Pacer pacer(crew);
     const Row rows = tiling.rows();
     entries_ = std::move(tiling.tokens);
     starts_ = std::move(tiling.starts);
     for (Row row = 0; row < rows; ++row) {
       for (uint32_t at = starts_[row]; at < starts_[row + 1]; ++at) entries_[at] = entry(row, entries_[at]);
+      pacer.advance(1 + starts_[row + 1] - starts_[row]);
     }
     followers_ = static_cast<double>(entries_.size()) / rows * around.reach;
     per_row_ = 16 * entries_.size() / rows;

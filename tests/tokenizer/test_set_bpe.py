@@ -1,4 +1,6 @@
 import copy
+import multiprocessing
+import sys
 
 import numpy as np
 import polars as pl
@@ -173,3 +175,15 @@ def test_describes_tokens_past_the_cutoff(tokenizer):
 
 def test_can_be_copied(tokenizer):
     assert copy.deepcopy(tokenizer).encode([[0, 0], [1, 0], [0, 1]]) == [4, 5, 2, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_encodes_instead_of_hanging(tokenizer):
+    tokenizer.threads = 2
+    batch = [np.zeros((3000, 2), np.int8)] * 8
+    ids = tokenizer.encode_batch(batch)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(tokenizer.encode_batch(batch) != ids))
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0

@@ -41,7 +41,7 @@ def _run_spatial(given: StageInput[Cells]) -> StageResult:
             f"tokenizer.spatial_vocab_size={limit} is below this data's {atoms} atoms, which it counts. "
             f"Use {atoms} for no spatial merges, more for some, or null for half of the merges."
         )
-    needed = 12 * cells.values.size + 48 * len(cells.values)
+    needed = max(44 * len(cells.values), 7 * cells.values.size + 12 * len(cells.values))  # if all steps differ
     return _train("spatial", native.train_spatial, given, limit, needed, reach=0)
 
 
@@ -49,7 +49,7 @@ def _run_temporal(given: StageInput[Cells]) -> StageResult:
     settings, cells = given.settings, given.atomized.material
     lookahead = _lookahead(settings)
     reach = min(lookahead, int(lengths_of(cells.ends).max(initial=1))) - 1
-    needed = 20 * _live_tokens(given) + 8 * (len(cells.values) + reach * len(cells))
+    needed = 16 * _live_tokens(given) + 8 * (len(cells.values) + reach * len(cells))
     train = partial(native.train_temporal, lookahead=lookahead)
     return _train("temporal", train, given, settings.training_limit, needed, reach)
 
@@ -59,10 +59,13 @@ def _train(
 ) -> StageResult:
     settings, cells, threads = given.settings, given.atomized.material, given.settings.thread_count
     cores = limits.usable_cores()
-    tokens = min(limit, given.next_token + _live_tokens(given))
-    token_bytes = 400 + min(threads, cores) * (64 + 4 * (3 * reach + 1)) + threads * 4 * (reach + 1)
+    live = _live_tokens(given)
+    tokens = min(limit, given.next_token + live)
+    token_bytes = 300 + min(threads, cores) * (64 + 4 * (3 * reach + 1)) + threads * 4 * (2 * reach + 1)
+    followers = max(live * reach // max(len(cells.values), 1), 24)
+    rule_bytes = 120 * min(followers * (tokens - given.next_token), 2**22)
     limits.require_memory(
-        corpus_bytes + tokens * token_bytes,
+        corpus_bytes + tokens * token_bytes + rule_bytes,
         f"The {stage} stage",
         "Train on fewer steps, or lower vocab_size, lookahead or threads.",
     )
