@@ -45,8 +45,10 @@ def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
 def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
     from tokexp import sources
 
-    if isinstance(data, os.PathLike) or not isinstance(data, Iterable):
-        raise InputError(f"train takes strings or arrays in memory, not {data!r}. For files, use the tokexp command.")
+    if isinstance(data, os.PathLike | Mapping | bytes) or not isinstance(data, Iterable):
+        raise InputError(
+            f"train takes a list of strings or arrays, not a {type(data).__name__}. For files, use the tokexp command."
+        )
     items = [data] if isinstance(data, str) else data if isinstance(data, np.ndarray) else list(data)
     if not len(items):
         raise InputError("There is nothing to train on. Give at least one string or episode.")

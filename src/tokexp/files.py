@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
+OUTPUT_MARKER = ".tokexp"  # an empty file in each run and sweep folder: what is there is ours, and is no input
 
 
 @contextmanager

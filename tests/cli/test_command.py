@@ -48,6 +48,7 @@ def test_a_failed_run_may_be_retried_and_a_finished_one_is_kept(tmp_path):
 
 def test_a_users_own_file_is_not_overwritten(tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
+    (tmp_path / "job.log").touch()
     assert "would be overwritten" in tokexp("hydra.run.dir=.", cwd=tmp_path, status=2).stderr
     assert (tmp_path / "config.yaml").read_text() == "mine"
 
@@ -58,6 +59,8 @@ def test_a_users_own_file_is_not_overwritten(tmp_path):
         (["-m", "data=actions", "data.path=nowhere", "seed=0,1"], "nowhere"),
         (["-m", "data=actions", "seed=0,1"], "data.path"),
         (["lookahead=300"], "256"),
+        (["data=text", "data.path=~nobody9/x", "-m"], "nobody9"),
+        (["--cfg", "job", "--resolve", "vocab_size=${nope}"], "nope"),
         (["reprot"], "Did you mean report"),
         (["rerun", "nowhere"], "not a folder"),
         (["resume", "nowhere"], "holds no sweep"),
@@ -84,6 +87,14 @@ def test_help_config_and_completion(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COMP_LINE", "tokexp experiment=dem")
     assert run(["-sc", "query=bash"]) == 0
     assert capsys.readouterr().out.strip() == "experiment=demo"
+    for line, offered in [("tokexp resu", "resume"), ("tokexp resume ../", ""), ("tokexp a=( b", "")]:
+        monkeypatch.setenv("COMP_LINE", line)
+        assert run(["-sc", "query=bash"]) == 0 and capsys.readouterr().out.strip() == offered
+
+
+def test_a_sweep_does_not_read_its_own_output(tmp_path):
+    (tmp_path / "book.txt").write_text("one line\nand another\n")
+    tokexp("-m", "data=text", "data.path=.", "vocab_size=260", "seed=0,1", QUIET, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
@@ -99,7 +110,7 @@ def test_a_full_disk_leaves_no_half_result(tmp_path):
     arguments = ["-m", "vocab_size=4096", QUIET, "hydra.sweep.dir=out"]
     assert "File too large" in tokexp(*arguments, cwd=tmp_path, status=2, preexec_fn=limit_file_size).stderr
     left = {path.name for path in (tmp_path / "out" / "0").iterdir() if not path.name.endswith(".lock")}
-    assert left == {"config.yaml", "failure.json", "job.log"}
+    assert left == {".tokexp", "config.yaml", "failure.json", "job.log"}
     assert not list(tmp_path.rglob("*.partial"))
     tokexp("resume", "out", cwd=tmp_path)
     assert metrics_of(tmp_path / "out" / "0")["train/vocab_size"] == 4096

@@ -8,6 +8,7 @@ from tokexp.cli.grid import expand
 from tokexp.cli.hydra_options import output_folder, require_supported
 from tokexp.settings import make_settings
 from tokexp.settings.compose import group_options
+from tokexp.settings.tokenizer import GPT2_PATTERN
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,20 @@ def test_paths_can_be_swept_listed_and_interpolated(tmp_path, monkeypatch):
 def test_token_text_is_never_interpolated():
     (settings,) = settings_of("data=demo_text", "tokenizer.special_tokens=['${oc.env:HOME}','</script>','=1+1']")
     assert settings.tokenizer.special_tokens == ["${oc.env:HOME}", "</script>", "=1+1"]
-    assert settings_of("data=demo_text", r"tokenizer.pattern=\p{N}{1,3}|\s+")[0].tokenizer.pattern == r"\p{N}{1,3}|\s+"
+
+
+@pytest.mark.parametrize("pattern", [r"\p{N}{1,3}|\s+", r"\[\w+\]|\\", r"\w+|,|\s", "[a-z]", " ?a", GPT2_PATTERN])
+def test_a_pattern_is_taken_as_typed(pattern):
+    assert [s.tokenizer.pattern for s in settings_of("data=demo_text", f"tokenizer.pattern={pattern}")] == [pattern]
+
+
+def test_quoted_patterns_are_swept():
+    swept = settings_of("data=demo_text", r"tokenizer.pattern=null,'\[a,\]'")
+    assert [settings.tokenizer.pattern for settings in swept] == [None, r"\[a,\]"]
+
+
+def test_a_groups_name_chooses_the_member():
+    assert settings_of("tokenizer.name=flat_bpe,spatial") == settings_of("tokenizer=flat_bpe,spatial")
 
 
 def test_interpolations_follow_swept_values():
@@ -106,9 +120,20 @@ def test_own_experiments_keep_their_grids(tmp_path):
         grid("experiment=broken")
 
 
-def test_a_misspelt_key_in_an_experiment_names_the_fix(tmp_path):
-    write_experiment(tmp_path, "typo", "quantizer: {tolerence: 0.1}")
-    with pytest.raises(InputError, match=r"Did you mean quantizer\.tolerance"):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("quantizer: {tolerence: 0.1}", r"Did you mean quantizer\.tolerance"),
+        ("data.holdout: 0.3", "data: {holdout: "),
+        ("tokenizer: flat_bpe", "override /tokenizer: flat_bpe"),
+        ("tokenizer: {name: flat_bpe}", "override /tokenizer: flat_bpe"),
+        ("hydra: {sweeper: {params: {vocab_size: [512, 1024]}}}", "without brackets"),
+        ("hydra: {sweeper: {params: {hydra/launcher: joblib}}}", "cannot be swept"),
+    ],
+)
+def test_a_mistake_in_an_experiment_names_the_fix(tmp_path, text, message):
+    write_experiment(tmp_path, "typo", text)
+    with pytest.raises(InputError, match=message):
         grid("experiment=typo")
 
 
@@ -124,6 +149,7 @@ def test_a_misspelt_key_in_an_experiment_names_the_fix(tmp_path):
         ("seed=range(0,100000000)", "more than 10,000 jobs"),
         ("wandb.project=a=b", "needs quotes"),
         ("wandb.project=${nothing}", "nothing"),
+        ("seed=range(1,9,0)", "Cannot sweep"),
         ("1024", "not key=value"),
         ("hydra/launcher=slurm", "submitit_slurm"),
     ],

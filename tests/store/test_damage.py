@@ -124,7 +124,9 @@ def mutate_array(array, rng):
         with np.errstate(all="ignore"):
             array.flat[rng.randrange(array.size)] = np.array(rng.choice(odd)).astype(array.dtype)
         return array
-    return rng.choice([array.ravel()[:-1], array[None], array.ravel()[:0], array.astype(str), np.tile(array.ravel(), 2)])
+    return rng.choice(
+        [array.ravel()[:-1], array[None], array.ravel()[:0], array.astype(str), np.tile(array.ravel(), 2)]
+    )
 
 
 def mutate(folder, rng):
@@ -134,7 +136,9 @@ def mutate(folder, rng):
         Bundle(mutate_value(bundle.values, rng), bundle.arrays).save(folder / "tokenizer.npz")
     elif target == "arrays" and bundle.arrays:
         name = rng.choice(list(bundle.arrays))
-        Bundle(bundle.values, bundle.arrays | {name: mutate_array(bundle.arrays[name], rng)}).save(folder / "tokenizer.npz")
+        Bundle(bundle.values, bundle.arrays | {name: mutate_array(bundle.arrays[name], rng)}).save(
+            folder / "tokenizer.npz"
+        )
     elif target == "merges" and len(merges := pl.read_parquet(folder / "merges.parquet")):
         column = merges[rng.choice(["token", "left", "right", "offset"])].clone()
         column[rng.randrange(min(len(merges), 40))] = rng.choice([None, -1, 0, 7, 199, 2**31 - 1, 2**40])

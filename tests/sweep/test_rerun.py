@@ -5,6 +5,12 @@ import polars as pl
 import pytest
 
 from support.command import QUIET, metrics_of, run_here, tokexp, write_walks
+from tokexp import InputError
+from tokexp.settings import make_settings
+from tokexp.store import attempt
+from tokexp.store.plan import Job
+from tokexp.store.run import Run
+from tokexp.store.study import sweep_runs
 from tokexp.sweep.compare import first_difference, what_changed
 
 
@@ -39,6 +45,38 @@ def test_resume_refuses_changed_data(tmp_path, walks):
     tokexp("-m", "data=actions", "data.path=walks.npz", "vocab_size=200", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
     write_walks(tmp_path / "walks.npz", seed=1)
     assert "changed after" in tokexp("resume", "out", "vocab_size=300", cwd=tmp_path, status=2).stderr
+
+
+def test_resume_follows_moved_data_and_takes_options_for_waiting_jobs(tmp_path, walks):
+    tokexp(
+        "-m", "data=actions", "data.path=walks.npz", "vocab_size=200,300", QUIET, "hydra.sweep.dir=out", cwd=tmp_path
+    )
+    (tmp_path / "out" / "1" / "merges.parquet").unlink()
+    assert "delete" in tokexp("resume", "out", cwd=tmp_path, status=2).stderr
+    shutil.rmtree(tmp_path / "out" / "1")
+    (tmp_path / "walks.npz").rename(tmp_path / "2024.npz")
+    tokexp("resume", "out", "data.path=2024.npz", "cache=false", cwd=tmp_path)
+    runs = sweep_runs(tmp_path / "out")
+    assert [(run.status, run.settings.cache) for run in runs] == [("finished", True), ("finished", False)]
+    assert "2024" in tokexp("rerun", "out/0", "data.path=2024", cwd=tmp_path, status=2).stderr
+
+
+def test_a_job_refuses_data_that_changed_during_its_sweep(tmp_path, walks):
+    pinned = run_here(tmp_path / "first", walks).data_fingerprint
+    write_walks(tmp_path / "walks.npz", seed=1)
+    with pytest.raises(InputError, match="changed during this sweep"):
+        run_here(tmp_path / "second", walks, data_fingerprint=pinned)
+
+
+def test_a_failure_repeats_only_with_its_cause(tmp_path):
+    def failed(name, cause):
+        job = Job(folder=str(tmp_path / name), settings=make_settings({}), sweep="s")
+        attempt.record_failure(job, attempt.Failure(cause=cause))
+        return Run(tmp_path / name)
+
+    empty = failed("a", "/old/x.npz is empty.")
+    assert first_difference(empty, failed("b", "/new/x.npz is empty.")) is None
+    assert "another cause" in first_difference(empty, failed("c", "/old/x.npz does not exist."))
 
 
 def edit_json(path, **changes):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 import submitit
 
+from tokexp import InputError
 from tokexp.settings import make_settings
 from tokexp.store.plan import GridPoint, Plan
 from tokexp.store.study import sweep_runs
@@ -82,3 +83,10 @@ def test_threads_become_the_cpu_request_and_a_lost_job_is_recorded(tmp_path, mon
     Launcher("submitit_slurm", options).launch([plan.job(tmp_path, number) for number in (0, 1)], worker=None)
     assert requests == [{"cpus_per_task": cpus, "slurm_partition": "short"} for cpus in (1, 16)]
     assert all("TIMEOUT" in run.cause for run in sweep_runs(tmp_path))
+
+
+def test_a_machine_without_slurm_gets_a_message(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    launcher = Launcher("submitit_slurm", {"submitit_folder": str(tmp_path), "cpus_per_task": None})
+    with pytest.raises(InputError, match=r"(?s)could not be submitted.*srun.*tokexp resume"):
+        launcher.launch([plan_of("seed", [0]).job(tmp_path, 0)], worker=None)

@@ -95,10 +95,10 @@ def test_resume_adds_grid_points_and_shares_a_prefix(tmp_path):
 def test_resume_resolves_and_imports_nothing_from_the_folder(tmp_path):
     tokexp("-m", "vocab_size=600", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
     plan = json.loads((tmp_path / "out" / "sweep.json").read_text())
-    plan["points"][0]["settings"]["wandb"]["project"] = "${oc.env:HOME}"
+    plan["points"][0]["settings"]["wandb"]["tags"] = ["${oc.env:HOME}"]
     (tmp_path / "out" / "sweep.json").write_text(json.dumps(plan))
     tokexp("resume", "out", "vocab_size=700", cwd=tmp_path)
-    assert sweep_runs(tmp_path / "out")[1].settings.wandb.project == "${oc.env:HOME}"
+    assert sweep_runs(tmp_path / "out")[1].settings.wandb.tags == ["${oc.env:HOME}"]
     plan["points"][0]["settings"]["tokenizer"]["stages"] = ["os:abort"]
     (tmp_path / "out" / "sweep.json").write_text(json.dumps(plan))
     assert "no stage 'os:abort'" in tokexp("resume", "out", cwd=tmp_path, status=2).stderr

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tokexp.cli.overrides import Overrides, parse_overrides
 from tokexp.errors import InputError, import_extra, suggest
 from tokexp.resources import CONF, EXPERIMENTS
-from tokexp.settings.compose import default_values, require_key
+from tokexp.settings.compose import GROUPS, default_values, require_key
 from tokexp.sweep.launchers import EXTRAS
 
 
@@ -70,6 +70,8 @@ class Composer:
             self.register_experiments()
         overrides = parse_overrides(lines, self._parser)
         for key, axis in overrides.axes.items():
+            if key in GROUPS and not self.is_group(key):
+                raise InputError(f"The folder of --config-path has no group {key}. Leave out one of the two.")
             if not self.is_group(key):
                 require_key(key)
                 continue

@@ -14,7 +14,7 @@ from tokexp.cli.composer import Composer
 from tokexp.cli.overrides import TEXT_KEYS, Axis, Overrides, resolve
 from tokexp.errors import InputError
 from tokexp.settings import parse_settings
-from tokexp.settings.compose import assign
+from tokexp.settings.compose import GROUPS, assign, group_options
 from tokexp.settings.flat import changed_from_defaults, flatten
 from tokexp.settings.paths import with_absolute_paths
 from tokexp.store.plan import GridPoint, require_job_count
@@ -47,7 +47,10 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         first_point = {key: axis.values[0] for key, axis in overrides.axes.items()} | choice
         config = compose(overrides.axes, first_point)
         preset: Any = OmegaConf.to_container(config.hydra.sweeper).get("params") or {}  # type: ignore[union-attr]
-        axes = composer.parse([f"{key}={value}" for key, value in preset.items()]).axes | overrides.axes
+        swept_by_preset = composer.parse([f"{key}={value}" for key, value in preset.items()])
+        if swept_by_preset.for_hydra:
+            raise InputError(f"{swept_by_preset.for_hydra[0]} cannot be swept. Move it out of hydra.sweeper.params.")
+        axes = swept_by_preset.axes | overrides.axes
         multirun = multirun or bool(preset) or config.hydra.mode == RunMode.MULTIRUN
         studies.append((axes, {key: axis.values for key, axis in axes.items()} | {k: [v] for k, v in choice.items()}))
     swept = {key: axis for axes, _ in studies for key, axis in axes.items() if len(axis.values) > 1}
@@ -77,7 +80,16 @@ def _is_plain_and_fixed(key: str, axis: Axis, composer: Composer) -> bool:
 
 def _job_values(config: DictConfig) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(config)
-    return {key: value for key, value in values.items() if key != "hydra"}
+    del values["hydra"]
+    for key in values:
+        if "." in str(key):
+            raise InputError(f"In YAML, {key} must be nested: {str(key).replace('.', ': {', 1)}: ...}}")
+    for group in GROUPS:
+        section, chosen = values.get(group), config.hydra.runtime.choices.get(group)
+        named = section.get("name") if isinstance(section, dict) else section
+        if chosen in group_options(group) and (named != chosen or not isinstance(section, dict)):
+            raise InputError(f"To choose {group}={named} in YAML, write: defaults: [override /{group}: {named}]")
+    return dict(values)
 
 
 def _grid_point(base: dict[str, Any], axes: dict[str, Axis], point: dict[str, Any]) -> GridPoint:

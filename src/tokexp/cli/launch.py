@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
 
 import tokexp
 from tokexp.cli import display
+from tokexp.cli.commands import COMMANDS
 from tokexp.cli.composer import Composer
 from tokexp.cli.grid import expand
 from tokexp.cli.hydra_options import output_folder, read_launcher, require_supported, select
-from tokexp.cli.overrides import quote
+from tokexp.cli.overrides import interpolation_error, quote
 from tokexp.errors import InputError
 from tokexp.store.plan import Job, Plan, new_name
 from tokexp.sweep.driver import run_single, start_sweep
@@ -68,21 +71,36 @@ def _show(composer: Composer, parser: argparse.ArgumentParser, arguments: argpar
     composer.register_experiments()
     hydra, name = composer.hydra, composer.config_name
     if arguments.shell_completion:
-        try:
-            return hydra.shell_completion(name, arguments.overrides)
-        except ValueError as error:
-            raise InputError(f'{error}. For bash: eval "$(tokexp -sc install=bash)"') from None
+        return _complete(composer, arguments.overrides)
     overrides = composer.parse(arguments.overrides)
     lines = list(overrides.for_hydra)
     for key, axis in overrides.axes.items():
         if len(axis.values) > 1:
             raise InputError(f"{axis.line} is a sweep, and this flag shows one job. Give one value.")
         is_text = axis.is_literal and isinstance(axis.values[0], str)
-        lines.append(f"{key}={quote(axis.values[0])}" if is_text else axis.line.lstrip("+"))
+        lines.append(f"{key}={quote(axis.values[0]) if is_text else axis.line.partition('=')[2]}")
     composer.compose(lines)  # for its errors
     if arguments.hydra_help:
         hydra.hydra_help(name, parser, arguments)
     elif arguments.cfg:
-        hydra.show_cfg(name, lines, arguments.cfg, arguments.package, arguments.resolve)
+        try:
+            hydra.show_cfg(name, lines, arguments.cfg, arguments.package, arguments.resolve)
+        except OmegaConfBaseException as error:
+            raise interpolation_error(error) from None
     else:
         hydra.show_info(arguments.info, name, lines)
+
+
+def _complete(composer: Composer, request: list[str]) -> None:
+    """Where this offers nothing, as after a command's name, the shell completes file names."""
+    line = os.environ.get("COMP_LINE", "") if request and request[0].startswith("query=") else ""
+    words = line.split(" ")[1:]
+    if len(words) > 1 and words[0] in COMMANDS:
+        return
+    if len(words) == 1 and (names := [name for name in COMMANDS if name.startswith(words[0])]):
+        print(*names, end=" ")
+    try:
+        composer.hydra.shell_completion(composer.config_name, request)
+    except (ValueError, HydraException, OmegaConfBaseException) as error:
+        if not line:
+            raise InputError(f'{error}. For bash: eval "$(tokexp -sc install=bash)"') from None

@@ -1,6 +1,7 @@
 """Command-line overrides in Hydra's grammar, with the quoting that paths need done for the user."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +15,15 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tokexp.errors import InputError
 from tokexp.limits import MAX_JOBS
+from tokexp.settings.compose import GROUPS
 from tokexp.settings.paths import PATH_KEYS
 from tokexp.store.plan import require_job_count
 
 # Token text is never an interpolation, whatever it looks like.
 TEXT_KEYS = ("tokenizer.special_tokens", "tokenizer.pattern")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+_QUOTED = r"""(?:null|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTED_VALUES = re.compile(f"{_QUOTED}(?:,{_QUOTED})*")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
     for line in lines:
         key, equals, text = line.partition("=")
         key = key.lstrip("+")
+        if key.removesuffix(".name") in GROUPS:  # a name alone would label the default member as another
+            key = key.removesuffix(".name")
         if not equals and not key.startswith("~"):
             raise InputError(f"{line!r} is not key=value. Put no space around = or after a comma, and quote spaces.")
         is_bare = not text.startswith(("'", '"'))
@@ -70,6 +76,8 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
         elif key.startswith(("hydra.", "hydra/", "~")):
             _parse(line, parser)
             overrides.for_hydra.append(line)
+        elif key == "tokenizer.pattern" and not _QUOTED_VALUES.fullmatch(text):
+            overrides.axes[key] = Axis([text], line, is_literal=True)  # Hydra's grammar would drop its backslashes
         elif is_bare and (literal := _literal_values(key, text, parser)):
             overrides.axes[key] = Axis(literal, line, is_literal=True)
         else:
@@ -78,12 +86,12 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
 
 
 def _literal_values(key: str, text: str, parser: OverridesParser) -> list[str]:
-    """Paths that exist, and paths and patterns that Hydra's grammar cannot read, are taken as typed."""
+    """Paths that exist, and those that Hydra's grammar cannot read, are taken as typed."""
     if key in PATH_KEYS and text != "null":
         for candidates in ([text], text.split(",")):
             if all(_exists(candidate) for candidate in candidates):
                 return candidates
-    if key in (*PATH_KEYS, "tokenizer.pattern") and not (key in PATH_KEYS and text.startswith("[")):
+    if key in PATH_KEYS and not text.startswith("["):
         try:
             parser.parse_override(f"{key}={text}")
         except HydraException:
@@ -115,7 +123,10 @@ def _values(override: Override, parser: OverridesParser) -> list[Any]:
         return [override.value()]
     if not override.is_discrete_sweep():
         raise InputError(f"{override.input_line} is no list of values. Write a,b,c or range(start,stop,step).")
-    texts = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    try:
+        texts = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    except (ValueError, HydraException) as error:
+        raise InputError(f"Cannot sweep {override.input_line}: {error}.") from None
     require_job_count(len(texts))
     if not texts:
         raise InputError(f"{override.input_line} gives no value, so there is nothing to run.")

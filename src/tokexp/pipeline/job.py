@@ -17,7 +17,7 @@ from tokexp.corpus import Corpus, Documents, Episodes, Split
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
 from tokexp.pipeline.checks import check_settings
-from tokexp.pipeline.data import fingerprint
+from tokexp.pipeline.data import changed_keys, fingerprint, require_same_data
 from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
 from tokexp.settings import Settings
 from tokexp.store.plan import Job
@@ -32,6 +32,8 @@ def run_job(job: Job) -> Metrics:
     settings = job.settings.model_copy(update={"threads": job.settings.threads or job.core_share})
     check_settings(settings)
     data_hashes = fingerprint(settings)
+    if job.data_fingerprint is not None and (changed := changed_keys(data_hashes, job.data_fingerprint)):
+        raise InputError(f"The files at {' and '.join(changed)} changed during this sweep. Restore them, and resume.")
     cache = reuse.open_cache(settings, data_hashes, enabled=settings.cache and job.may_use_cache)
     split = reuse.load_split(settings, cache)
     trained = reuse.train(reuse.prepare(split.train, settings, cache), settings, cache, always=job.must_train)
@@ -48,6 +50,8 @@ def run_job(job: Job) -> Metrics:
     metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
     metrics["analysis/window_complete"] = _check_window(trained, extraction, settings)
 
+    if isinstance(split.train, Documents):  # streamed, so read again and again
+        require_same_data(settings, data_hashes)
     writer = RunWriter(Path(job.folder))
     writer.write_tokenizer(trained.parts, trained.merges)
     writer.write_table("extraction", extraction)

@@ -104,6 +104,8 @@ def _explain(error: Mapping[str, Any]) -> str:
         return unknown_key(key)
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
+    if isinstance(error["input"], list) and not error["type"].startswith(("list", "too_")):
+        return f"{key} takes one value, not the list {error['input']}. To sweep it, write a,b without brackets."
     if error["type"] == "list_type":
         return f"{key}={error['input']} must be a list. Write '{key}=[{error['input']}]'."
     return f"{key}={error['input']} is not possible: {error['msg'].replace('Input', 'it', 1)}."

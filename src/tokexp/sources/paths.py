@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tokexp.errors import InputError
+from tokexp.files import OUTPUT_MARKER
 from tokexp.sources import hub
 
 PathSpec = str | Path | Sequence[str | Path]
@@ -82,5 +83,6 @@ def _below(
     except OSError as error:
         raise InputError(f"Cannot list {path}: {error.strerror}. Check its permissions.") from error
     for child in sorted(children, key=natural_order):
-        if child.name.lower().endswith(endings) or child.is_dir():
+        is_own_output = os.path.exists(child / OUTPUT_MARKER)  # noqa: PTH110
+        if not is_own_output and (child.name.lower().endswith(endings) or child.is_dir()):
             yield from _below(child, endings, is_dataset, above | {real})

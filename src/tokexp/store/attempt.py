@@ -9,7 +9,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from tokexp.errors import InputError
-from tokexp.files import PARTIAL_SUFFIX, write_json, write_text
+from tokexp.files import OUTPUT_MARKER, PARTIAL_SUFFIX, write_json, write_text
 from tokexp.settings.section import Section
 from tokexp.store import layout
 from tokexp.store.plan import Job
@@ -52,7 +52,7 @@ def begin(job: Job) -> None:
     folder = Path(job.folder)
     _discard_results(folder)
     (folder / layout.FAILURE).unlink(missing_ok=True)
-    (folder / layout.LOG).touch()  # marks the folder as one of ours
+    (folder / OUTPUT_MARKER).touch()
     write_text(folder / layout.CONFIG, yaml.safe_dump(job.settings.model_dump(), sort_keys=False, allow_unicode=True))
 
 
@@ -84,9 +84,10 @@ def require_unused(folder: Path, *, for_sweep: bool) -> None:
         taken = [
             path for path in folder.glob("*") if path.name.isdigit() or path.name in (layout.SUMMARY, layout.REPORT)
         ]
-    elif (folder / layout.LOG).exists() or (folder / layout.FAILURE).exists():  # an attempt of ours that did not finish
+    elif (folder / OUTPUT_MARKER).exists():  # an attempt of ours that did not finish
         taken = []
     else:
-        taken = [folder / name for name in (layout.CONFIG, "bias", *_RESULTS) if (folder / name).exists()]
+        names = (layout.CONFIG, layout.LOG, layout.FAILURE, "bias", "wandb", *_RESULTS)
+        taken = [folder / name for name in names if (folder / name).exists()]
     if taken:
         raise InputError(f"{taken[0]} exists and would be overwritten. Use another folder.")

@@ -24,7 +24,7 @@ REPORT = "report.html"
 
 
 def damaged(path: Path, cause: object) -> InputError:
-    return InputError(f"{path} is missing or damaged ({cause}). Restore it from a copy, or run the job again.")
+    return InputError(f"{path} is missing or damaged ({cause}). Restore it from a copy.")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Job(Section):
     sweep: str  # the name that groups it in wandb; a single run has its own
     number: int | None = None
     swept_keys: list[str] = []  # noqa: RUF012
+    data_fingerprint: dict[str, str] | None = None  # what the other jobs of its sweep read
     may_use_cache: bool = True
     # Set where jobs run side by side, which disturbs their timings: the cores that threads=null then stands for.
     core_share: int | None = None
@@ -53,7 +54,7 @@ class Plan(Section):
     swept_keys: list[str]
     points: list[GridPoint] = Field(min_length=1, max_length=MAX_JOBS)  # by job number
 
-    def job(self, folder: Path, number: int, core_share: int | None = None) -> Job:
+    def job(self, folder: Path, number: int, data_fingerprint: dict[str, str] | None = None) -> Job:
         return Job(
             folder=str(folder / str(number)),
             settings=self.points[number].settings,
@@ -61,7 +62,7 @@ class Plan(Section):
             number=number,
             swept_keys=self.swept_keys,
             may_use_cache=self.may_use_cache,
-            core_share=core_share,
+            data_fingerprint=data_fingerprint,
         )
 
     def save(self, folder: Path) -> None:

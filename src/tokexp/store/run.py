@@ -97,7 +97,8 @@ class Run:
     @cached_property
     def settings(self) -> Settings:
         path = self.folder / layout.CONFIG
-        if self._planned is not None and self.status != "finished":
+        # The plan is quicker to read, and follows data that a resume found moved.
+        if self._planned is not None and (self.status != "finished" or not self.was_edited(layout.CONFIG)):
             return self._planned.settings
         _ = self._record
         with _reading(path):
@@ -149,10 +150,13 @@ class Run:
         with _reading(self.folder / name):
             return not isinstance(checksums, dict) or checksum(self.folder / name) != checksums.get(name)
 
-    def tokenizer(self, threads: int | None = None) -> Tokenizer:
+    def require_intact_tokenizer(self) -> None:
         for name in (layout.TOKENIZER, layout.MERGES):
             if self.was_edited(name):
                 raise layout.damaged(self.folder / name, f"it does not match its checksum in {layout.PROVENANCE}")
+
+    def tokenizer(self, threads: int | None = None) -> Tokenizer:
+        self.require_intact_tokenizer()
         path = self.folder / layout.TOKENIZER
         bundle, merges = Bundle.load(path), self.merges
         with _reading(path):

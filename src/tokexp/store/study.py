@@ -8,16 +8,20 @@ from typing import Any
 import polars as pl
 
 from tokexp.errors import InputError
+from tokexp.files import OUTPUT_MARKER
 from tokexp.settings.flat import changed_from_defaults, flatten
 from tokexp.store import layout
 from tokexp.store.plan import Plan
 from tokexp.store.run import Run
 
 
-def sweep_runs(folder: Path) -> list[Run]:
-    """Every planned job, those that have not run too."""
-    plan = Plan.load(folder)
+def planned_runs(folder: Path, plan: Plan) -> list[Run]:
+    """Every job, those that have not run too."""
     return [Run(folder / str(number), plan.job(folder, number)) for number in range(len(plan.points))]
+
+
+def sweep_runs(folder: Path) -> list[Run]:
+    return planned_runs(folder, Plan.load(folder))
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
@@ -36,7 +40,7 @@ def _runs_below(folder: Path, depth: int = 3) -> list[Run]:
     if (folder / layout.PLAN).exists():
         return sweep_runs(folder)
     if (folder / layout.CONFIG).exists() and any(
-        (folder / name).exists() for name in (layout.PROVENANCE, layout.FAILURE, layout.LOG)
+        (folder / name).exists() for name in (layout.PROVENANCE, layout.FAILURE, OUTPUT_MARKER)
     ):
         return [Run(folder)]
     children = sorted((path for path in folder.iterdir() if path.is_dir()), key=lambda p: (len(p.name), p.name))

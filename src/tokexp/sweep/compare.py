@@ -1,6 +1,7 @@
 """Whether a repeated run gave the same results, and if not, what else differs."""
 
 import math
+import re
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from tokexp.store.run import Run
 _CIRCUMSTANCES = ("train/cached", "train/threads", "train/side_by_side")
 # Sums of floats may round differently on another processor. Integers and tables must be equal.
 _RELATIVE_TOLERANCE = 1e-9
+_PATH = re.compile(r"/\S+")  # a cause may name files that have moved since
 
 
 def is_result(metric: str) -> bool:
@@ -23,7 +25,8 @@ def first_difference(old: Run, new: Run) -> str | None:
     if old.status != new.status:
         return f"it was {old.status} and is now {new.status}. {old.cause or new.cause}"
     if old.status != "finished":
-        return None
+        causes = {_PATH.sub("", run.cause or "") for run in (old, new)}
+        return None if len(causes) == 1 else f"it failed for another cause.\nThen: {old.cause}\nNow: {new.cause}"
     return (
         _table_difference("merges", old.merges, new.merges)
         or _table_difference("extraction", old.extraction, new.extraction)

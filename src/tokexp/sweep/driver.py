@@ -1,14 +1,20 @@
 """A sweep or a single run, from claiming its folder to its summary."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tokexp.errors import InputError
+from tokexp.files import OUTPUT_MARKER
 from tokexp.store import attempt, layout
 from tokexp.store.attempt import Failure
 from tokexp.store.plan import Job, Plan
 from tokexp.sweep.execute import execute
 from tokexp.sweep.isolation import Worker
 from tokexp.sweep.launchers import Launcher
+
+# A single run does not wait for polars to load, so what needs it is imported where sweeps use it.
+if TYPE_CHECKING:
+    from tokexp.sweep.datasets import Fingerprints
 
 
 def run_single(job: Job, worker: Worker) -> Failure | None:
@@ -22,24 +28,26 @@ def run_single(job: Job, worker: Worker) -> Failure | None:
 
 
 def start_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) -> None:
-    from tokexp.sweep.schedule import check_grid, require_some_data
+    from tokexp.sweep.datasets import pin_data
+    from tokexp.sweep.schedule import check_grid
 
     grid = [point.settings for point in plan.points]
     attempt.require_unused(folder, for_sweep=True)
     check_grid(grid, plan.swept_keys)
-    if launcher.name != "submitit_slurm":  # a cluster's data may be on its nodes only
-        require_some_data(grid)
+    pins = pin_data(grid, [], must_exist=launcher.is_local)
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         attempt.require_unused(folder, for_sweep=True)
         plan.save(folder)
-        complete_sweep(folder, plan, launcher, worker)
+        (folder / OUTPUT_MARKER).touch()
+        complete_sweep(folder, plan, pins, launcher, worker)
 
 
-def complete_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) -> None:
+def complete_sweep(folder: Path, plan: Plan, pins: "Fingerprints", launcher: Launcher, worker: Worker) -> None:
     """Run what is missing or failed, then write the summary and the report. The caller holds the folder's lock."""
+    from tokexp.sweep.datasets import data_identity
     from tokexp.sweep.schedule import waves
 
-    jobs = [plan.job(folder, number) for number in range(len(plan.points))]
+    jobs = [plan.job(folder, n, pins.get(data_identity(point.settings))) for n, point in enumerate(plan.points)]
     finished = {number for number, job in enumerate(jobs) if attempt.is_finished(Path(job.folder))}
     for number in sorted(finished):  # a kill may have come between a job's end and its wandb run
         execute(jobs[number], worker)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokexp.errors import import_extra
+from tokexp.errors import InputError, import_extra
 from tokexp.limits import usable_cores
 from tokexp.store import attempt, layout
 from tokexp.store.plan import Job
@@ -31,6 +31,11 @@ _PORTABLE_OPTIONS = (
 class Launcher:
     name: str = "basic"
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_local(self) -> bool:
+        """A cluster's data may be on its nodes only."""
+        return self.name != "submitit_slurm"
 
     def launch(self, jobs: Sequence[Job], worker: Worker) -> None:
         if self.name == "basic":
@@ -91,16 +96,22 @@ def _launch_through_submitit(jobs: Sequence[Job], cluster: str, options: dict[st
     try:
         for threads, group in _by_threads(jobs).items():
             cpus = max(threads or 1, options["cpus_per_task"] or 1)
-            executor = submitit.AutoExecutor(log_folder, cluster=cluster, **retries)
-            executor.update_parameters(**given | {"cpus_per_task": cpus})
             shared = [job.model_copy(update={"core_share": cpus}) for job in group]
             for job in shared:  # so that a failure found afterwards is this attempt's
                 Path(job.folder, layout.FAILURE).unlink(missing_ok=True)
-            submitted += zip(shared, executor.map_array(execute_alone, shared), strict=True)
+            try:
+                executor = submitit.AutoExecutor(log_folder, cluster=cluster, **retries)
+                executor.update_parameters(**given | {"cpus_per_task": cpus})
+                submitted += zip(shared, executor.map_array(execute_alone, shared), strict=True)
+            except (RuntimeError, NameError, ValueError) as error:  # how submitit and sbatch refuse
+                raise InputError(
+                    f"The jobs could not be submitted: {str(error).strip()}\nMend that, then: "
+                    f"tokexp resume {Path(group[0].folder).parent} hydra/launcher=submitit_{cluster} ..."
+                ) from error
         for job, handle in submitted:
             handle.wait()
             _record_if_lost(job, handle)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, InputError):
         for _, handle in submitted:
             handle.cancel(check=False)
         raise

@@ -2,70 +2,112 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokexp.errors import InputError
-from tokexp.pipeline.data import changed_keys, fingerprint
+from tokexp.settings import Settings
 from tokexp.settings.flat import amend, flatten
-from tokexp.settings.paths import with_absolute_paths
+from tokexp.settings.paths import PATH_KEYS, relocate, with_absolute_paths
 from tokexp.store import attempt, layout
 from tokexp.store.plan import GridPoint, Plan, require_job_count
-from tokexp.store.study import sweep_runs
+from tokexp.store.run import Run
+from tokexp.store.study import planned_runs
+from tokexp.sweep.datasets import data_identity, locate, pin_data
 from tokexp.sweep.driver import complete_sweep
 from tokexp.sweep.isolation import Worker
 from tokexp.sweep.launchers import Launcher
-from tokexp.sweep.schedule import check_grid, data_identity, require_some_data
+from tokexp.sweep.schedule import check_grid
+
+Axes = Mapping[str, Sequence[Any]]
 
 
-def resume_sweep(folder: Path, axes: Mapping[str, Sequence[Any]], launcher: Launcher, worker: Worker) -> None:
+def resume_sweep(folder: Path, axes: Axes, launcher: Launcher, worker: Worker) -> None:
     Plan.load(folder)  # before the lock, which would create a mistyped folder
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         stored = Plan.load(folder)
-        plan = extend(stored, axes)
+        runs = planned_runs(folder, stored)
+        for run in runs:
+            _require_undamaged(run)
+        plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)})
+        runs = planned_runs(folder, plan)
+        plan = _apply_to_waiting(plan, runs, {key: values for key, values in axes.items() if not _is_axis(key)})
         added = [point.settings for point in plan.points[len(stored.points) :]]
         check_grid([point.settings for point in plan.points], plan.swept_keys if added else [])
-        if launcher.name != "submitit_slurm" and added:
-            require_some_data(added)
-        _require_unchanged_data(folder, plan)
-        if added:
+        pin_data(added, [], must_exist=launcher.is_local)
+        waiting = [point.settings for point, run in zip(plan.points, runs, strict=True) if run.status != "finished"]
+        pins = pin_data(waiting, [run for run in runs if run.status == "finished"], must_exist=False)
+        if plan != stored:
             plan.save(folder)
-        complete_sweep(folder, plan, launcher, worker)
+        print(f"{len(waiting)} of {len(runs)} jobs to run, {len(added)} of them new", file=sys.stderr)
+        complete_sweep(folder, plan, pins, launcher, worker)
 
 
-def extend(plan: Plan, axes: Mapping[str, Sequence[Any]]) -> Plan:
+def extend(plan: Plan, axes: Axes) -> Plan:
     """Each stored point again with each combination of the new values, unless the sweep already has that."""
     if not axes:
         return plan
     require_job_count(math.prod(map(len, axes.values())))
-    points = {point.settings.model_dump_json(): point for point in plan.points}
-    known = len(points)
+    points, known = list(plan.points), {_grid_position(point.settings) for point in plan.points}
     for combination in itertools.product(*axes.values()):
         changes = dict(zip(axes, combination, strict=True))
         for point in plan.points:
             settings = with_absolute_paths(amend(point.settings, changes, point.chosen_keys))
-            chosen = sorted({*point.chosen_keys, *changes})
-            points.setdefault(settings.model_dump_json(), GridPoint(settings=settings, chosen_keys=chosen))
+            if (position := _grid_position(settings)) not in known:
+                known.add(position)
+                points.append(GridPoint(settings=settings, chosen_keys=sorted({*point.chosen_keys, *changes})))
         require_job_count(len(points))
-    extended = plan.points + list(points.values())[known:]
-    values = [flatten(point.settings) for point in extended]
+    values = [flatten(point.settings) for point in points]
     swept = [key for key in axes if key not in plan.swept_keys and len({repr(one.get(key)) for one in values}) > 1]
-    return plan.model_copy(update={"points": extended, "swept_keys": plan.swept_keys + swept})
+    return plan.model_copy(update={"points": points, "swept_keys": plan.swept_keys + swept})
 
 
-def _require_unchanged_data(folder: Path, plan: Plan) -> None:
-    """Jobs on changed data could not be compared with the finished ones."""
-    runs = sweep_runs(folder)
-    finished = {data_identity(run.settings): run for run in runs if run.status == "finished"}
-    waiting = {
-        data_identity(point.settings)
-        for number, point in enumerate(plan.points)
-        if number >= len(runs) or runs[number].status != "finished"
-    }
-    for run in (finished[identity] for identity in finished.keys() & waiting):
-        if changed := changed_keys(fingerprint(run.settings), run.data_fingerprint):
-            raise InputError(
-                f"The files at {' and '.join(changed)} changed after {run.folder} finished. "
-                "Restore them, or start a new sweep."
-            )
+def _is_axis(key: str) -> bool:
+    """The other keys say how to run a job, and not which job it is."""
+    return key != "cache" and not key.startswith("wandb.")
+
+
+def _grid_position(settings: Settings) -> str:
+    return settings.model_dump_json(exclude={"cache", "wandb"})
+
+
+def _with_settings(plan: Plan, grid: Sequence[Settings]) -> Plan:
+    points = [point.model_copy(update={"settings": new}) for point, new in zip(plan.points, grid, strict=True)]
+    return plan.model_copy(update={"points": points})
+
+
+def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:
+    if not options:
+        return plan
+    if several := [key for key, values in options.items() if len(values) > 1]:
+        raise InputError(f"{several[0]} changes no result, so it adds no grid points. Give one value.")
+    changes = {key: values[0] for key, values in options.items()}
+    pairs = zip(plan.points, runs, strict=True)
+    return _with_settings(
+        plan,
+        [point.settings if run.status == "finished" else amend(point.settings, changes, []) for point, run in pairs],
+    )
+
+
+def _follow_moved_data(plan: Plan, runs: Sequence[Run], axes: Axes) -> Plan:
+    """A path that holds the very data of finished jobs is its new place. Any other path is a new grid point."""
+    places = {key: values for key, values in axes.items() if key in PATH_KEYS}
+    finished = {data_identity(run.settings): run for run in runs if places and run.status == "finished"}
+    moves = {}
+    for identity, run in finished.items():
+        with suppress(InputError):
+            moves[identity] = locate(run, places)
+    grid = [point.settings for point in plan.points]
+    return _with_settings(plan, [relocate(settings, moves.get(data_identity(settings), {})) for settings in grid])
+
+
+def _require_undamaged(run: Run) -> None:
+    try:
+        if run.status == "finished":
+            _ = run.metrics, run.settings
+            run.require_intact_tokenizer()
+    except InputError as error:
+        raise InputError(f"{error}\nTo run that job again, delete {run.folder} and resume.") from None

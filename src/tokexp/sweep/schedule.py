@@ -4,9 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from tokexp.errors import InputError
 from tokexp.pipeline.checks import check_settings, ignores, is_prefix_stable
-from tokexp.pipeline.data import fingerprint
 from tokexp.pipeline.reuse import training_identity
 from tokexp.settings import Settings
 from tokexp.store.plan import Plan
@@ -21,22 +19,6 @@ def check_grid(grid: Sequence[Settings], swept_keys: Sequence[str]) -> None:
         blind = {_blind_to(settings, key) for settings in grid if ignores(settings, key)}
         if blind:
             log.warning("%s is swept, but makes no difference to %s.", key, " or ".join(sorted(blind)))
-
-
-def require_some_data(grid: Sequence[Settings]) -> None:
-    """A mistyped path would fail every job alike, so it is one error. With several paths, each job fails alone."""
-    errors = []
-    for settings in {data_identity(settings): settings for settings in grid}.values():
-        try:
-            fingerprint(settings)
-            return
-        except InputError as error:
-            errors.append(error)
-    raise errors[0]
-
-
-def data_identity(settings: Settings) -> str:
-    return json.dumps([settings.data.name, settings.data.path, settings.data.test_path, settings.tokenizer.path])
 
 
 def waves(plan: Plan, numbers: Sequence[int]) -> list[list[int]]:
