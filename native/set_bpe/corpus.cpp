@@ -46,8 +46,9 @@ class ValueChecker {
       for (int64_t cell = 0; cell < count; ++cell) any_outside |= is_outside(at, cell);
       if (!any_outside) continue;
       for (int64_t cell = 0; cell < count; ++cell) {
-        if (is_outside(at, cell))
+        if (is_outside(at, cell)) {
           explain(index, (at + cell) / width_ - episode.begin, cell % width_, values_[at + cell]);
+        }
       }
     }
   }

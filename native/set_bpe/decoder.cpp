@@ -162,8 +162,9 @@ void Decoder::decode(const IdBatch& batch, const std::vector<int64_t>& step_ends
 }
 
 std::vector<int32_t> Decoder::token_cells(int64_t token) const {
-  if (token < 0 || token >= vocabulary_.size())
+  if (token < 0 || token >= vocabulary_.size()) {
     refuse("There is no token ", token, " among the ", vocabulary_.size(), ".");
+  }
   std::vector<Part> stack;
   std::vector<Cell> cells;
   for_each_cell(static_cast<Token>(token), stack, [&](Cell cell) { cells.push_back(cell); });

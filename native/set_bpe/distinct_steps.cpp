@@ -50,8 +50,9 @@ class StepBytes {
   template <class Visit>
   void for_each_word(Visit visit) const {
     if (size_ >= 8) {
-      for (size_t at = 0; at < size_; at += 8)
+      for (size_t at = 0; at < size_; at += 8) {
         visit([&](size_t step) { return load<uint64_t>(step, std::min(at, size_ - 8)); });
+      }
     } else if (size_ >= 4) {
       visit([&](size_t step) { return load<uint32_t>(step, 0) << 32 | load<uint32_t>(step, size_ - 4); });
     } else {

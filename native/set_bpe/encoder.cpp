@@ -59,7 +59,6 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
   check_corpus(corpus, vocabulary_, threads);
   std::vector<Group> groups = group_episodes(corpus, vocabulary_);
   const int64_t group_count = static_cast<int64_t>(groups.size());
-
   IdSequences result;
   result.ends.resize(corpus.ends.size);
 

@@ -131,8 +131,9 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_e
   const Neighbourhood around{0, Neighbourhood::stride_for(first_empty + vocabulary.width())};
   Ground ground{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32};
   for (auto& shard : built) {
-    for (Token token = 0; token < vocabulary.size(); ++token)
+    for (Token token = 0; token < vocabulary.size(); ++token) {
       ground.instances[token] += shard->first_instances()[token];
+    }
     ground.shards.push_back(std::move(shard));
   }
   return ground;
@@ -141,8 +142,9 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_e
 }  // namespace
 
 Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor) {
-  if (vocabulary.size() != vocabulary.atom_count())
+  if (vocabulary.size() != vocabulary.atom_count()) {
     refuse("The spatial stage starts from atoms. List it first, and once.");
+  }
   return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {
     const Token first_empty = token_bound(vocabulary, options, corpus.steps * corpus.width);
     const bool is_narrow = first_empty + vocabulary.width() <= std::numeric_limits<uint16_t>::max();

@@ -66,8 +66,7 @@ class TemporalShard final : public Shard {
         replace(roots[replaced] + rule.offset, rule.right, hole_);
       }
       const Span<const Token> run = rows_between(root - around_.reach, root + ahead);
-      const uint32_t origin = origin_of(root);
-      count(run, origin, counters);
+      count(run, origin_of(root), counters);
       pacer.advance(run.size);
     }
   }
@@ -99,6 +98,7 @@ class TemporalShard final : public Shard {
     __builtin_prefetch(&starts_[later + last + 1]);
     const Row soon = roots[std::min(at + kPrefetchAhead, roots.size - 1)];
     const Span<const Token> run = rows_between(soon + first, soon + last);
+    // A fixed number of cache lines, of 16 tokens each, since the run's own length would be a branch to mispredict.
     const size_t lines = std::min<size_t>(per_row_ * (last - first + 1) / 256 + 2, 16);
     for (size_t line = 0; line < lines; ++line) __builtin_prefetch(run.data + std::min(line * 16, run.size));
   }
@@ -115,8 +115,9 @@ class TemporalShard final : public Shard {
 Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew,
                Figures& counters) {
   int64_t longest = 1;
-  for (int64_t index = 0; index < corpus.episode_count(); ++index)
+  for (int64_t index = 0; index < corpus.episode_count(); ++index) {
     longest = std::max(longest, corpus.episode(index).size());
+  }
   const int reach = static_cast<int>(std::min<int64_t>(lookahead, std::max<int64_t>(longest, 2))) - 1;
   const Token hole = token_bound(vocabulary, options, corpus.steps * corpus.width);
   const Neighbourhood around{reach, Neighbourhood::stride_for(hole + 1)};
@@ -141,8 +142,9 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead
 
 Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahead, const Options& options,
                         Monitor& monitor) {
-  if (lookahead < 1 || lookahead > kMaxSpan)
+  if (lookahead < 1 || lookahead > kMaxSpan) {
     refuse("lookahead=", lookahead, " is not possible. Use 1 to ", kMaxSpan, ".");
+  }
   if (vocabulary.size() != vocabulary.spatial_size()) refuse("The temporal stage runs once. List it once, and last.");
   if (lookahead == 1) return {{}, vocabulary.size() < options.limit ? Stop::kNoRuleLeft : Stop::kReached, 1, {}};
   return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {

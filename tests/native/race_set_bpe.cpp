@@ -77,8 +77,9 @@ int main() {
   const Data data;
   const std::vector<Token> expected = round_trip(data, 1);
   for (const int threads : {2, 3, 8}) {
-    if (expected.empty() || round_trip(data, threads) != expected)
+    if (expected.empty() || round_trip(data, threads) != expected) {
       return std::printf("wrong at %d threads\n", threads), 1;
+    }
   }
   return stops_when_told(data) ? 0 : 1;
 }

@@ -30,6 +30,7 @@ class SetTokenizer(CellTokenizer):
         return SetTokenizer, (self.bins, self.merges), {"threads": self.threads}
 
     def encode_cells(self, cells: Cells) -> IdSequences:
+        limits.require_memory(4 * cells.values.size, "Encoding these cells", "Encode fewer episodes at a time.")
         threads = limits.thread_count(self.threads)
         return IdSequences(*self._codec.encode(np.ascontiguousarray(cells.values), cells.ends, threads))
 
