@@ -6,7 +6,7 @@ import heapq
 import numpy as np
 
 from tokexp.errors import InputError
-from tokexp.tokenizer.pretrained_spec import PretrainedFile, Reading, check_ids
+from tokexp.tokenizer.pretrained.spec import PretrainedFile, Reading, check_ids
 
 
 def read_tiktoken(text: str, patterns: list[str]) -> PretrainedFile:

@@ -12,7 +12,7 @@ from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.tokenizer.byte_level import from_visible
 from tokexp.tokenizer.portable_pattern import portable
 from tokexp.tokenizer.pretokenizer import GPT2_PATTERNS
-from tokexp.tokenizer.pretrained_spec import AddedToken, PretrainedFile, Reading, check_ids
+from tokexp.tokenizer.pretrained.spec import AddedToken, PretrainedFile, Reading, check_ids
 
 
 class _Step(BaseModel):
