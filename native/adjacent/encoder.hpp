@@ -6,7 +6,7 @@
 
 #include "adjacent/pair_map.hpp"
 #include "adjacent/rank_queue.hpp"
-#include "adjacent/unfilled.hpp"
+#include "adjacent/huge_pages.hpp"
 #include "core/monitor.hpp"
 #include "core/types.hpp"
 

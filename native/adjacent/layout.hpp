@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "adjacent/team.hpp"
-#include "adjacent/unfilled.hpp"
+#include "adjacent/huge_pages.hpp"
 #include "core/crew.hpp"
 #include "core/types.hpp"
 

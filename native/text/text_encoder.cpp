@@ -7,6 +7,17 @@
 #include "text/word_table.hpp"
 
 namespace tokexp::text {
+namespace {
+
+// The last byte of the first LF, CR LF or CR from `start` on, or else the size of the text.
+size_t find_line_end(std::string_view text, size_t start) {
+  const char* const end = text.data() + text.size();
+  const char* found = std::find_if(text.data() + start, end, [](char byte) { return byte == '\n' || byte == '\r'; });
+  if (end - found > 1 && found[0] == '\r' && found[1] == '\n') ++found;
+  return static_cast<size_t>(found - text.data());
+}
+
+}  // namespace
 
 // One thread's memory, with a cache of encoded words. A worker that met an exception is not used again.
 class alignas(64) TextEncoder::Worker {
@@ -83,12 +94,12 @@ class alignas(64) TextEncoder::Worker {
       if (by_line) out.ends.push_back(static_cast<int64_t>(out.ids.size()));
       if (++lines_ % 256 == 0) monitor_->poll();
     };
-    size_t line_feed = document.find('\n');
+    size_t line_end = find_line_end(document, 0);
     for_each_word(owner_.split_, document, [&](std::string_view word) {
       const auto start = static_cast<size_t>(word.data() - document.data());
-      if (start > line_feed) {
+      if (start > line_end) {
         end_line();
-        line_feed = document.find('\n', start);
+        line_end = find_line_end(document, start);
       }
       append_word(word, line_);
     });

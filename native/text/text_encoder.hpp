@@ -21,7 +21,7 @@ class TextEncoder {
   ~TextEncoder();
 
   // One sequence for each document or, with `by_line`, for each line that has a word. A line ends with the word that
-  // holds its line feed, or the last before it. Thread-safe.
+  // holds its LF or lone CR, or the last before it. Thread-safe.
   IdSequences encode(const Block& block, bool by_line, int threads, Monitor& monitor) const;
 
  private:

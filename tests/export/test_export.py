@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokexp
+from support.command import run_here
 from support.peer_files import CL100K_PATTERN, load_tiktoken, mixtures, peer_ids
 from tokexp import merges as merge_table
+from tokexp.cli import main
 from tokexp.errors import InputError
 from tokexp.export import export_tokenizer
 from tokexp.settings.tokenizer import GPT2_PATTERN
@@ -23,7 +25,7 @@ def train(**options):
 
 
 def exported_json(tokenizer, folder):
-    export_tokenizer(tokenizer, folder / "tokenizer.json")
+    export_tokenizer(tokenizer, f"{folder}/tokenizer.json")
     return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
@@ -137,3 +139,18 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path, name):
     with pytest.raises(InputError, match=f"Cannot write .*{name}"):
         export_tokenizer(by_rules([]), tmp_path / name)
     assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+def test_the_command_replaces_an_export_but_no_input_or_record_of_the_run(tmp_path, capsys):
+    exported_json(train(), tmp_path)
+    (tmp_path / "data.json").write_text('{"text": "a"}\n{"text": "b"}')
+    inputs = {"data.path": str(tmp_path / "data.json"), "tokenizer.path": str(tmp_path)}
+    run = run_here(tmp_path / "run", {"data": "text", "tokenizer": "pretrained", "vocab_size": 300} | inputs).folder
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.json")}
+    assert len(before) > 4
+    for file, content in before.items():
+        assert main.run(["export", str(run), str(file)]) == 2
+        assert file.read_bytes() == content
+        assert "Give another name" in capsys.readouterr().err
+    for file in [run / "tokenizer.json", tmp_path / "cut.json"] * 2:
+        assert main.run(["export", str(run), str(file)]) == 0

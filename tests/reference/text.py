@@ -21,18 +21,20 @@ def split(text, pattern):
 
 
 def byte_lines(text, pattern):
-    """Lines of words of atoms. A line ends with the word that holds its line feed."""
-    lines = [[]]
+    """Lines of words of atoms. A line ends with the word that holds its LF or lone CR."""
+    lines, rest = [[]], text
     for word in split(text, pattern):
         lines[-1].append(list(word.encode()))
-        if "\n" in word:
+        rest = rest[len(word) :]
+        if "\n" in word or "\r" in word[:-1] or (word[-1] == "\r" and rest[:1] != "\n"):
             lines.append([])
     return lines
 
 
 def character_lines(text, alphabet):
     ids = {character: RESERVED + index for index, character in enumerate(alphabet)}
-    return [[[*(ids.get(c, UNKNOWN) for c in word), WORD_END] for word in line.split()] for line in text.split("\n")]
+    lines = regex.split("[\r\n]", text)
+    return [[[*(ids.get(c, UNKNOWN) for c in word), WORD_END] for word in line.split()] for line in lines]
 
 
 def trim(items, coverage, min_frequency, size):

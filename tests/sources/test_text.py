@@ -63,6 +63,28 @@ def test_files_as_other_tools_save_them(read, any_block_size):
     assert read("a.parquet.gz", parquet(pl.Series(LINES, dtype=pl.Categorical), "^a*$"), key="^a*$") == LINES
 
 
+@pytest.mark.parametrize("write", ["write_ndjson", "write_parquet"])
+def test_a_field_inside_another_goes_by_both_names(read, write):
+    buffer, name = io.BytesIO(), f"a.{write.removeprefix('write_')}"
+    getattr(pl.DataFrame([{"pair": {"en": line, "de": {"^a$": "b"}}, "x.y": "c"} for line in LINES]), write)(buffer)
+    assert read(name, buffer.getvalue(), key="pair.en") == LINES
+    assert read(name, buffer.getvalue(), key="pair.de.^a$") == ["b"] * 4
+    assert read(name, buffer.getvalue(), key="x.y") == ["c"] * 4
+    with pytest.raises(InputError, match=r"has no \w+ 'pair'.*pair\.en"):
+        read(name, buffer.getvalue(), key="pair")
+
+
+def test_a_file_whose_records_all_have_an_empty_field_is_not_empty(read):
+    assert read("a.jsonl", b'{"text": ""}\n' * 2) == read("a.parquet", parquet(["", ""])) == ["", ""]
+
+
+def test_a_table_is_not_silently_taken_for_plain_text(read, caplog):
+    with pytest.raises(InputError, match=r"a\.CSV would be read as plain text.*'body'.*Parquet"):
+        read("a.CSV", b"id,body\n1,a\n", key="body")
+    assert read("a.tsv", b"a\tb\n") == ["a\tb\n"]
+    assert "a.tsv is read as plain text" in caplog.text
+
+
 def test_a_folder_gives_its_text_files_in_order(tmp_path):
     for name, content in {"10.txt": "c", "2.jsonl": '{"text": "b"}', "1.txt": "a", "info.json": "{}"}.items():
         (tmp_path / name).write_text(content)
@@ -85,6 +107,8 @@ def test_invalid_utf8_names_the_file_and_the_offset(read, any_block_size, unit, 
         ("a.txt", "text".encode("utf-16"), "not UTF-8"),
         ("a.txt.gz", gzip.compress(CONTENTS["txt"])[:-9], "truncated"),
         ("a.txt.gz", b"plain", "not gzip"),
+        ("a.jsonl.zst", b"(\xb5/\xfd", "is an archive"),
+        ("a.tar.gz", gzip.compress(bytes(512)), "is an archive"),
         ("a.jsonl", b"\n \n", "is empty"),
         ("a.jsonl", CONTENTS["jsonl"][:-3], "line 4 is not whole JSON"),
         ("a.jsonl", b"[" * 100_000, "line 1 is not whole JSON"),

@@ -1,3 +1,5 @@
+import pytest
+
 from support.text import train_text
 
 LINES = ["to be or not\nto be\n"] * 5
@@ -7,6 +9,14 @@ def test_phrases_cross_words_but_not_lines():
     tokenizer, trained = train_text(LINES, phrase_from=260)
     assert trained.merges["stage"].to_list()[3:5] == ["adjacent", "phrases"]
     assert [tokenizer.decode([token]) for token in tokenizer.encode(LINES[0])] == ["to be or not\n", "to be\n"]
+
+
+@pytest.mark.parametrize("family", ["byte", "subword"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_line_ends_where_the_reader_of_files_ends_it(family, end):
+    tokenizer, _ = train_text([f"a b{end}c d{end}" * 30], family, phrase_from=0, min_count=1)
+    tokens = [tokenizer.decode([token]) for token in tokenizer.encode(f"a b{end}c d{end}")]
+    assert tokens == ([f"a b{end}", f"c d{end}"] if family == "byte" else ["a b", "c d"])
 
 
 def test_earlier_merges_stay_inside_words():

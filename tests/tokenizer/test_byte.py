@@ -125,6 +125,17 @@ def test_decoding_never_guesses():
             tokenizer.decode_batch([[97], [], [97, unknown]])
 
 
+def test_a_batch_is_the_same_in_blocks_of_any_size(monkeypatch):
+    tokenizer, _ = train_text(["abab"])
+    batch = ["", "ab" * 9, "", "", "中a", "b", "abab", ""]
+    for size in (1, 5, 100):
+        monkeypatch.setattr("tokexp.tokenizer.text._BLOCK_BYTES_PER_THREAD", size)
+        assert tokenizer.encode_batch(batch) == list(map(tokenizer.encode, batch))
+        for wrong in (None, b"ab"):
+            with pytest.raises(InputError, match=r"Document 8 is \w+, not text"):
+                tokenizer.encode_batch([*batch, wrong])
+
+
 def test_only_text_is_encoded():
     tokenizer, _ = train_text(["abab"])
     with pytest.raises(InputError, match=r"Document 1, character 2: U\+D800 is a lone surrogate"):

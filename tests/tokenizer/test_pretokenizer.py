@@ -84,6 +84,8 @@ def test_child_processes_mark_as_this_one_does(monkeypatch):
 def test_bad_patterns_are_named(monkeypatch):
     with pytest.raises(InputError, match=r"tokenizer.pattern=\(a is not a regular expression"):
         Pretokenizer.from_pattern("(a")
+    with pytest.raises(InputError, match=r"is empty.*pattern=null"):
+        Pretokenizer.from_pattern("")
     monkeypatch.setattr(patterns, "_PATIENCE_SECONDS", 0.05)
     with pytest.raises(InputError, match="backtracks"):
         count(Pretokenizer.from_pattern(r"(a|aa)+\1$"), ["a" * 80 + "b"])

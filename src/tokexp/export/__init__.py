@@ -1,5 +1,6 @@
 """Text tokenizers in the formats of other libraries. What they would encode differently is refused."""
 
+import os
 from pathlib import Path
 
 from tokexp.errors import InputError
@@ -14,8 +15,9 @@ from tokexp.tokenizer.subword import CharacterTokenizer
 _WRITERS = {".json": write_tokenizer_json, ".tiktoken": write_tiktoken}
 
 
-def export_tokenizer(tokenizer: Tokenizer, path: Path) -> None:
+def export_tokenizer(tokenizer: Tokenizer, path: str | os.PathLike[str]) -> None:
     """Write Hugging Face's tokenizer.json if `path` ends in .json, or tiktoken's ranks if it ends in .tiktoken."""
+    path = Path(path).expanduser()
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path} names no format. End it in .json for Hugging Face tokenizers, or in .tiktoken.")

@@ -1,14 +1,43 @@
-"""Whether a folder may be replaced by shards."""
+"""Whether a folder may be replaced by shards, or a file by an export."""
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tokexp.errors import InputError
+from tokexp.sources.loading import input_paths
 from tokexp.store import layout
 from tokexp.store.bias import FOLDER as BIAS_FOLDER
+from tokexp.store.run import Run
 
+_RECORDS = {layout.METRICS, layout.PROVENANCE, layout.FAILURE, layout.PLAN, "sample.json", "profile.json"}
 _RUN_MARKS = {layout.PROVENANCE, layout.FAILURE, layout.PLAN, layout.JOB_LOCK, layout.OWNER_LOCK}
+
+
+def run_inputs(run: Run, others: Iterable[Any] = ()) -> list[Path]:
+    """The local files behind the run's paths and the `others`. What is gone needs no protection."""
+    data, pretrained = run.settings.data, run.settings.tokenizer.path
+    found = []
+    if pretrained and Path(pretrained).exists():
+        from tokexp.tokenizer.pretrained.source import locate
+
+        with suppress(InputError):
+            found += locate(pretrained)
+    for path in filter(None, (data.path, data.test_path, *others)):
+        for entry in [path] if isinstance(path, str) else path:
+            with suppress(InputError):
+                found += [] if entry.startswith("hf://") else input_paths(entry, data)
+    return found
+
+
+def check_file(path: Path, inputs: Iterable[Path]) -> None:
+    """An earlier export may be replaced, but neither an input nor a run's own record."""
+    if path.exists() and any(path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is an input of the run, which is never overwritten. Give another name.")
+    if path.name in _RECORDS and any(path.with_name(mark).exists() for mark in _RUN_MARKS):
+        raise InputError(f"{path} is the name of a run's own record. Give another name, such as tokenizer.json.")
 
 
 def check_destination(out: Path, inputs: Iterable[Path], *, overwrite: bool) -> Path:

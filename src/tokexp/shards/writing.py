@@ -18,10 +18,11 @@ from tokexp.files import atomic_file, atomic_folder
 from tokexp.pipeline.data import open_split
 from tokexp.settings import parse_settings
 from tokexp.settings.data import DataSettings
-from tokexp.shards.destination import check_destination
+from tokexp.shards.destination import check_destination, run_inputs
 from tokexp.shards.format import DEFAULT_FIELD, RECORD, Header, lengths_name, shard_name
 from tokexp.shards.tables import field_tables, side_by_side
 from tokexp.sources.loading import input_paths
+from tokexp.sources.text_formats import has_fields
 from tokexp.store import layout
 from tokexp.store.run import Run
 from tokexp.store.writer import checksum
@@ -56,8 +57,7 @@ def tokenize(
         raise InputError(f"{min(unknown)} does not apply to {source}, which takes only {', '.join(allowed)}.")
     data = run.settings.data
     is_file = source not in SPLITS and (not source.startswith("@") or Path(source).exists())
-    paths = [data.path, data.test_path, *([source] if is_file else overrides.values())]
-    out = check_destination(out, _existing(paths, run), overwrite=overwrite)
+    out = check_destination(out, run_inputs(run, [source] if is_file else overrides.values()), overwrite=overwrite)
     corpora = _read_files(run, source, fields, overrides) if is_file else _read_split(run, source, fields, overrides)
 
     tokenizer = run.tokenizer()
@@ -106,15 +106,6 @@ def _cut(tables: Iterable[pl.DataFrame], header: Header) -> Iterator[pl.DataFram
         yield pl.concat(held, rechunk=True)
 
 
-def _existing(paths: Iterable[Any], run: Run) -> list[Path]:
-    """The local files behind the paths. The run's own data may be gone, and then needs no protection."""
-    found = [Path(run.settings.tokenizer.path)] if run.settings.tokenizer.path else []
-    for entry in (entry for path in paths if path for entry in ([path] if isinstance(path, str) else path)):
-        with suppress(InputError):
-            found += [] if entry.startswith("hf://") else input_paths(entry, run.settings.data)
-    return found
-
-
 def _read_split(run: Run, source: str, fields: Sequence[str], moved: dict[str, Any]) -> dict[str, Corpus]:
     if source not in SPLITS:
         raise InputError(f"There is no split {source}. Give @train, @test or a path.")
@@ -144,8 +135,7 @@ def _check_fields(fields: Sequence[str], source: str, data: DataSettings) -> Non
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The shards would have two columns named {repeated}. Give each --field once, or rename it.")
     for path in input_paths(source, data):
-        name = path.name.lower().removesuffix(".gz")
-        if name.endswith(".npy") or (data.kind == "text" and not name.endswith((".parquet", "json", ".jsonl"))):
+        if not (has_fields(path) if data.kind == "text" else path.suffix.lower() != ".npy"):
             raise InputError(f"{path} has no fields. Leave out --field, or give files such as JSON Lines or Parquet.")
 
 

@@ -14,7 +14,7 @@ from tokexp.settings.data import DataSettings
 from tokexp.sources.demo_text import demo_lines
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.sources.splitting import held_out
-from tokexp.sources.text_formats import pack, read_file
+from tokexp.sources.text_formats import check_format, pack, read_file
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def text_files(path: PathSpec) -> list[Path]:
 
 def read_documents(path: PathSpec, data: DataSettings) -> Documents:
     files = text_files(path)
-    if pipe := next((file for file in files if file.is_fifo() or file.is_char_device()), None):
-        raise InputError(f"{pipe} is a pipe or a device, and text is read more than once. Save it to a file first.")
+    for file in files:
+        check_format(file, data)
     return Documents(lambda: (block for file in files for block in read_file(file, data)))
 
 

@@ -3,10 +3,11 @@
 import codecs
 import gzip
 import json
+import logging
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from io import BufferedReader
 from pathlib import Path
@@ -19,38 +20,62 @@ from tokexp.corpus import TextBlock
 from tokexp.errors import InputError, suggest
 from tokexp.settings.data import DataSettings
 
+logger = logging.getLogger(__name__)
+
 BLOCK_BYTES = 2**19
 DEFAULT_KEY = "text"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_ARCHIVE_SUFFIXES = (".bz2", ".xz", ".zst", ".lz4", ".zip", ".7z", ".tar", ".tgz")
 _FIRST_PARQUET_ROWS = 1024
 _PARQUET_BYTES = 2**24
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
+def has_fields(path: Path) -> bool:
+    return _suffix(path) in (".parquet", *_JSON_SUFFIXES)
+
+
+def check_format(path: Path, data: DataSettings) -> None:
+    """Speak up before a file that is something else is read as plain text."""
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(f"{path} is a pipe or a device, and text is read more than once. Save it to a file first.")
+    if _suffix(path) in _ARCHIVE_SUFFIXES:
+        raise InputError(f"{path} is an archive, and only single gzipped files (.gz) are read. Unpack it first.")
+    if _suffix(path) in _TABLE_SUFFIXES:
+        fix = "To read one column, save the table as Parquet or JSON Lines."
+        if data.key is not None:
+            raise InputError(f"{path} would be read as plain text, which has no field {data.key!r}. {fix}")
+        logger.warning("%s is read as plain text, with its header, quotes and separators. %s", path, fix)
+
+
 def read_file(path: Path, data: DataSettings) -> Iterator[TextBlock]:
-    name = path.name.lower().removesuffix(".gz")
     key = DEFAULT_KEY if data.key is None else data.key
-    if name.endswith(".parquet"):
+    if _suffix(path) == ".parquet":
         blocks = pack(_parquet_documents(path, key))
-    elif name.endswith(_JSON_SUFFIXES):
+    elif has_fields(path):
         blocks = pack(_json_documents(path, key))
     else:
         blocks = _lines(path) if data.unit == "line" else _whole_file(path)
-    has_text = False
+    is_empty = True
     try:
         for block in blocks:
-            has_text = has_text or bool(block.data)
+            is_empty = is_empty and not (block.data or has_fields(path))  # a record may have an empty field
             yield block
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is truncated or is not gzip ({error}). Copy or compress it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the file.") from error
-    if not has_text:
+    if is_empty:
         raise InputError(f"{path} is empty: it holds no text. Restore it, or leave it out of the data path.")
 
 
 def pack(documents: Iterable[bytes]) -> Iterator[TextBlock]:
     return TextBlock.pack(documents, BLOCK_BYTES)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _open(path: Path) -> gzip.GzipFile | BufferedReader:
@@ -143,13 +168,20 @@ def _json_documents(path: Path, key: str) -> Iterator[bytes]:
 def _text_of(record: object, key: str) -> str:
     if not isinstance(record, dict):
         raise InputError(f'is not a JSON object. Write one record a line, as in {{"{key}": "..."}}.')
-    if key not in record:
-        raise InputError(f"has no field {key!r}. {_key_hint(key, list(record))}")
-    text = record[key]
+    fields = record if isinstance(record.get(key), str) else dict(_leaves(record))
+    if key not in fields:
+        raise InputError(f"has no field {key!r}. {_key_hint(key, list(fields))}")
+    text = fields[key]
     if not isinstance(text, str):
         kind = "null" if text is None else type(text).__name__
         raise InputError(f"has {kind} in the field {key!r}, not text. Mend that record, or set data.key.")
     return text
+
+
+def _leaves(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """A field inside another goes by both names, as in translation.en."""
+    for name, value in record.items():
+        yield from _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _key_hint(key: str, names: list[str]) -> str:
@@ -167,12 +199,7 @@ def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
             source = Path(unpacked.name)
         try:
             table = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
-            schema = table.collect_schema()
-            if key not in schema:
-                raise InputError(f"{path} has no column {key!r}. {_key_hint(key, schema.names())}")
-            if schema[key] not in (pl.String, pl.Categorical, pl.Enum):
-                raise InputError(f"{path} has {schema[key]} in the column {key!r}, not text. Set data.key.")
-            column = table.select(pl.nth(schema.names().index(key)).alias("text").cast(pl.String).cast(pl.Binary))
+            column = table.select(_text_column(table, path, key).alias("text").cast(pl.String).cast(pl.Binary))
             # Slices, since polars' own stream of batches reads ahead without bound and keeps the file mapped.
             start, length, rows = 0, _FIRST_PARQUET_ROWS, table.select(pl.len()).collect().item()
             while start < rows:
@@ -188,3 +215,20 @@ def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"{path} is truncated or is not Parquet ({reason}). Copy or write it again.") from error
+
+
+def _text_column(table: pl.LazyFrame, path: Path, key: str) -> pl.Expr:
+    # By position, since polars takes some names for patterns.
+    columns: list[tuple[str, pl.Expr, object]] = [
+        (name, pl.nth(index), kind) for index, (name, kind) in enumerate(table.collect_schema().items())
+    ]
+    for name, column, kind in columns:  # it grows by the fields of each struct
+        if isinstance(kind, pl.Struct):
+            numbered = column.struct.rename_fields([str(index) for index in range(len(kind.fields))]).struct
+            columns += [(f"{name}.{f.name}", numbered[str(index)], f.dtype) for index, f in enumerate(kind.fields)]
+        elif name == key:
+            if kind not in (pl.String, pl.Categorical, pl.Enum):
+                raise InputError(f"{path} has {kind} in the column {key!r}, not text. Set data.key.")
+            return column
+    names = [name for name, _, kind in columns if not isinstance(kind, pl.Struct)]
+    raise InputError(f"{path} has no column {key!r}. {_key_hint(key, names)}")

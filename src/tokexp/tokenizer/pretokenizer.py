@@ -42,6 +42,8 @@ class Pretokenizer:
     def from_pattern(cls, pattern: str | None) -> Self:
         if pattern is None:
             return cls(native.Split.NONE)
+        if not pattern:
+            raise InputError("tokenizer.pattern is empty. For no splitting, set tokenizer.pattern=null.")
         if pattern in GPT2_PATTERNS:
             return cls(native.Split.GPT2)
         return cls(native.Split.MARKED, Marker(pattern))

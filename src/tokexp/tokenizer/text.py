@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import count
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp._native import text as native
 from tokexp.bundle import Bundle
-from tokexp.corpus import Documents, IdSequences, TextBlock, ends_of, lengths_of, utf8
+from tokexp.corpus import Documents, IdSequences, TextBlock, ends_of, starts_of, utf8
 from tokexp.errors import InputError
 from tokexp.stages.phrases import PHRASE_STAGE
 from tokexp.tokenizer.base import Tokenizer
@@ -21,6 +21,7 @@ from tokexp.tokenizer.pretokenizer import Pretokenizer
 from tokexp.tokenizer.spelling import MAX_ID, readable, spell
 
 _BLOCK_BYTES_PER_THREAD = 2**20
+_HELD_BYTES_PER_ID = 10  # in its block and in the whole, with a share of its line's end
 _REBUILT = ("_numbers", "_encoder", "_decoder")
 _require_room_for_text = partial(limits.require_memory, purpose="The decoded text", fix="Decode fewer ids at once.")
 
@@ -71,7 +72,7 @@ class TextTokenizer(Tokenizer):
         if isinstance(xs, str):
             raise InputError("encode_batch takes a list of strings. For one string, call encode.")
         # Block after block reuses the same memory, which saves a large batch most of its page faults.
-        blocks = TextBlock.pack(map(utf8, xs, count()), _BLOCK_BYTES_PER_THREAD * limits.thread_count(self.threads))
+        blocks = _blocks_of(list(xs), _BLOCK_BYTES_PER_THREAD * limits.thread_count(self.threads))
         lists: list[list[int]] = []
         for sequences in map(self.encode_block, blocks):
             lists += native.to_lists(sequences.ids, sequences.ends, self._numbers)
@@ -86,18 +87,11 @@ class TextTokenizer(Tokenizer):
 
     def encode_lines(self, documents: Documents, threads: int | None) -> IdSequences:
         """The whole corpus, one sequence a line: what phrases are learned from."""
+        from tokexp.tokenizer.records import join_blocks  # it imports the quantizers
+
         self.threads = threads
-        ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
-        held = checked = 0
-        for block in documents.blocks():
-            lines = self.encode_block(block, by_line=True)
-            ids.append(lines.ids)
-            lengths.append(lengths_of(lines.ends))
-            held += lines.ids.nbytes + lines.ends.nbytes
-            if held > 1.5 * checked:
-                limits.require_memory(2 * held, "Holding every line for tokenizer.phrase_from", "Use less text.")
-                checked = held
-        return IdSequences(np.concatenate(ids), ends_of(np.concatenate(lengths)))
+        lines = (self.encode_block(block, by_line=True) for block in documents.blocks())
+        return join_blocks(lines, _HELD_BYTES_PER_ID, "Holding every line for tokenizer.phrase_from")
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         """The documents in blocks that give the same ids one by one as together. Blocks may be open."""
@@ -158,6 +152,18 @@ class TextTokenizer(Tokenizer):
     def __getstate__(self) -> dict[str, Any]:
         """The native parts are made again when used, so a tokenizer can be sent to worker processes."""
         return {name: value for name, value in vars(self).items() if name not in _REBUILT}
+
+
+def _blocks_of(texts: list[str], block_size: int) -> Iterator[TextBlock]:
+    """No Python code runs per text, since a line takes less time to encode than a few calls do."""
+    try:
+        block_numbers = starts_of(ends_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)) // block_size
+        for start, end in pairwise([*np.flatnonzero(np.diff(block_numbers, prepend=-1)).tolist(), len(texts)]):
+            yield TextBlock.of(list(map(str.encode, texts[start:end])))
+    except (TypeError, UnicodeEncodeError):
+        for index, text in enumerate(texts):
+            utf8(text, index)  # names the one at fault
+        raise
 
 
 def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: pl.DataFrame) -> dict[str, int]:

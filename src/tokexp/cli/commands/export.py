@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from tokexp.export import export_tokenizer
+from tokexp.shards.destination import check_file, run_inputs
 from tokexp.store.run import Run
 
 
@@ -13,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    export_tokenizer(Run.finished(arguments.run).tokenizer(), arguments.file)
+    finished = Run.finished(arguments.run)
+    check_file(arguments.file, run_inputs(finished))
+    export_tokenizer(finished.tokenizer(), arguments.file)
     print(arguments.file)
     return 0
