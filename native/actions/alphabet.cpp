@@ -131,7 +131,8 @@ OwnedRows<int64_t> Alphabet::read(const Rows<int32_t>& cells, int64_t steps) con
       for (size_t column = 0; column < columns(); ++column) {
         const int32_t bin = cells.row(row)[column];
         if (bin == kAbsent) continue;
-        if (bin < 0 || bin >= bins(column)) refuse("Sequence ", sequence, ", row ", row, ": there is no bin ", bin, ".");
+        if (bin < 0 || bin >= bins(column))
+          refuse("Sequence ", sequence, ", row ", row, ": there is no bin ", bin, ".");
         if (is_ordinary(column, bin)) {
           sums[column] += static_cast<uint64_t>(int64_t{bin} + low_[column]);
         } else if (is_stop(column, bin)) {
@@ -155,7 +156,8 @@ OwnedRows<int64_t> Alphabet::read(const Rows<int32_t>& cells, int64_t steps) con
     }
     if (jump_rows) refuse("Sequence ", sequence, " ends inside a jump: ids are missing at its end.");
     if (done < steps) {
-      refuse("Sequence ", sequence, " ends after ", done, " of a chunk's ", steps, " rows: ids are missing at its end.");
+      refuse("Sequence ", sequence, " ends after ", done, " of a chunk's ", steps,
+             " rows: ids are missing at its end.");
     }
     levels.ends.push_back(static_cast<int64_t>(levels.values.size() / columns()));
   }

@@ -217,7 +217,7 @@ class TileSearch {
   const std::vector<Slot>& slots_;
   size_t window_;
   bool may_drift_ = false;
-  std::vector<Range> changes_;  // those that each slot may take
+  std::vector<Range> changes_;      // those that each slot may take
   std::vector<size_t> owner_;       // for each slot, the plain token that covers it
   std::vector<double> sizes_;       // of the plain tokens
   std::vector<int32_t> uncovered_;  // their cells that the tiling at hand leaves free

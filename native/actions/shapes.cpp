@@ -34,9 +34,9 @@ Shapes::Shapes(Span<const int32_t> rows, Span<const int64_t> ends, std::vector<i
       const ShapeCell cell{rows[3 * at], rows[3 * at + 1], rows[3 * at + 2]};
       const auto column = static_cast<size_t>(cell.column);
       if (column >= bins_.size() || cell.bin < 0 || cell.bin >= bins_[column]) refuse_token(token);
-      const bool in_order = at == start ? cell.step == 0
-                                        : std::tie(cells_.back().step, cells_.back().column) <
-                                              std::tie(cell.step, cell.column);
+      const bool in_order = at == start
+                                ? cell.step == 0
+                                : std::tie(cells_.back().step, cells_.back().column) < std::tie(cell.step, cell.column);
       if (!in_order || cell.step > (are_runs ? static_cast<int32_t>(at - start) : kMaxSpanWithHoles)) {
         refuse_token(token);
       }

@@ -39,8 +39,8 @@ Target::Target(const Rows<int32_t>& cells, const Rows<double>& residuals, size_t
     const int32_t* bins = cells.row(row);
     bool jumps = false, stops = false;
     for (size_t column = 0; column < cells.columns; ++column) {
-      const bool is_sound = rank[column] < 0 ? bins[column] == kAbsent
-                                             : bins[column] >= 0 && bins[column] < alphabet.bins(column);
+      const bool is_sound =
+          rank[column] < 0 ? bins[column] == kAbsent : bins[column] >= 0 && bins[column] < alphabet.bins(column);
       if (!is_sound || step >= steps) refuse("Sequence ", sequence, ": the cells do not fit the alphabet.");
       jumps |= alphabet.is_digit(column, bins[column]);
       stops |= alphabet.is_stop(column, bins[column]);

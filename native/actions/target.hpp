@@ -13,13 +13,13 @@
 namespace tokexp::actions {
 
 struct SearchOptions {
-  int order;         // of the differences
-  double radius;     // the largest error, in grid spacings; infinite if only its cost limits it
-  double weight;     // the tokens that a squared grid spacing of error is worth
-  int64_t stride;    // levels from one of a dimension to its next; 0 for the number of active columns
-  int64_t period;    // if not 0, a new dimension begins after this many levels
-  int beam;          // how many partial sequences are kept side by side
-  double margin;     // a partial sequence that is this many tokens worse than a longer one is dropped
+  int order;       // of the differences
+  double radius;   // the largest error, in grid spacings; infinite if only its cost limits it
+  double weight;   // the tokens that a squared grid spacing of error is worth
+  int64_t stride;  // levels from one of a dimension to its next; 0 for the number of active columns
+  int64_t period;  // if not 0, a new dimension begins after this many levels
+  int beam;        // how many partial sequences are kept side by side
+  double margin;   // a partial sequence that is this many tokens worse than a longer one is dropped
 
   void check() const;
 };
