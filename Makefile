@@ -31,7 +31,7 @@ clean:
 .venv/tools: constraints.txt
 	@test -n "$(PYTHON)" || { echo "tokexp needs Python 3.11 to 3.13. Name one: make PYTHON=/path/to/python"; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(INSTALL) 'pip>=25.1' scikit-build-core pybind11 cmake ninja
+	$(INSTALL) 'pip>=25.1' 'setuptools>=70.1' scikit-build-core pybind11 cmake ninja
 	@touch $@
 
 # The build folder is kept, so that an extra or a changed C++ file does not recompile everything.
