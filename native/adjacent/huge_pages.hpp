@@ -23,7 +23,7 @@ struct HugePageAllocator {
   T* allocate(size_t count) {
     if (!is_large(count)) return std::allocator<T>().allocate(count);
     const size_t bytes = (count * sizeof(T) + kHugePage - 1) / kHugePage * kHugePage;
-    void* memory = ::operator new(bytes, std::align_val_t{kHugePage});
+    void* memory = ::operator new (bytes, std::align_val_t{kHugePage});
 #ifdef MADV_HUGEPAGE
     madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
@@ -32,7 +32,7 @@ struct HugePageAllocator {
 
   void deallocate(T* memory, size_t count) {
     if (!is_large(count)) return std::allocator<T>().deallocate(memory, count);
-    ::operator delete(memory, std::align_val_t{kHugePage});
+    ::operator delete (memory, std::align_val_t{kHugePage});
   }
 
   bool operator==(const HugePageAllocator&) const { return true; }

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "adjacent/team.hpp"
 #include "adjacent/huge_pages.hpp"
+#include "adjacent/team.hpp"
 #include "core/crew.hpp"
 #include "core/types.hpp"
 

@@ -51,7 +51,7 @@ def evaluate_actions(tokenizer: Tokenizer, episodes: Episodes, settings: Setting
         _check_promise(tokenizer, error, chunks, cells)
         tally.add(sequences, _cell_count(cells))
         lengths.append(lengths_of(sequences.ends))
-        goes_on = quantizer.jump_digits(cells).any(axis=1)
+        goes_on = np.asarray(quantizer.jump_digits(cells).any(axis=1))
         jumps += int(np.count_nonzero(goes_on[:-1] & ~goes_on[1:]))
         if quantizer.chunk is None:
             errors.add(error)

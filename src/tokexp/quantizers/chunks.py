@@ -57,15 +57,15 @@ class Cuts:
 
     @property
     def steps(self) -> NDArray[np.int64]:
-        return np.minimum(self.length, self.episode_end - self.first)
+        return np.asarray(np.minimum(self.length, self.episode_end - self.first))
 
     def rows(self) -> NDArray[np.int64]:
         """A short chunk repeats its last step."""
         unpadded = np.repeat(self.first, self.length) + places_in(ends_of(self.length))
-        return np.minimum(unpadded, np.repeat(self.episode_end - 1, self.length))
+        return np.asarray(np.minimum(unpadded, np.repeat(self.episode_end - 1, self.length)))
 
     def context_rows(self) -> NDArray[np.int64]:
-        return np.maximum(self.first[:, None] + np.arange(-CONTEXT_STEPS, 0), self.episode_start[:, None])
+        return np.asarray(np.maximum(self.first[:, None] + np.arange(-CONTEXT_STEPS, 0), self.episode_start[:, None]))
 
     def blocks(self, width: int) -> Iterator["Cuts"]:
         """Groups of chunks whose working copies stay small."""

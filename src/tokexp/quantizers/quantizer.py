@@ -116,7 +116,7 @@ def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDA
         raise ValueError(f"its chunks have {chunk!r} steps")
     columns = width if settings.layout == "grid" else 1
     floats: dict[str, tuple[int, ...]] = {"unit": (width,), "start": (width,)}
-    floats |= {"basis": (chunk, chunk)} if settings.is_dct and settings.learn_basis else {}
+    floats |= {"basis": (chunk or 0,) * 2} if settings.is_dct and settings.learn_basis else {}
     floats |= {"rotation": (width, width)} if settings.is_dct and settings.rotate else {}
     integers = {"low": (columns,), "width": (columns,)}
     if arrays.keys() != floats.keys() | integers.keys():
