@@ -13,8 +13,9 @@ PYTHON=$("${PYTHON:-.venv/bin/python}" -c 'import sys; print(sys.executable)')
 PATH=$(dirname "$PYTHON"):$PATH
 export UBSAN_OPTIONS=print_stacktrace=1 OMP_WAIT_POLICY=passive
 
-# The folders whose tests call native code directly.
-NATIVE_TESTS=(tests/native tests/quantizers tests/stages tests/tokenizer)
+# The tests that call native code directly.
+NATIVE_TESTS=(tests/native tests/quantizers tests/stages tests/tokenizer tests/analysis/test_occurrences.py
+  tests/store/test_damage.py)
 
 configure() {
   local folder=build/$1
@@ -36,15 +37,12 @@ asan() {
   configure asan -DCMAKE_CXX_COMPILER=g++ -DTOKEXP_SANITIZE=address,undefined -DSKBUILD=ON \
     -DPython_EXECUTABLE="$PYTHON" -Dpybind11_DIR="$("$PYTHON" -m pybind11 --cmakedir)"
   cmake --build build/asan
-  local folder tests=("$@")
-  if [ $# -eq 0 ]; then
-    for folder in "${NATIVE_TESTS[@]}"; do [ ! -d "$folder" ] || tests+=("$folder"); done
-  fi
+  [ $# -gt 0 ] || set -- --numprocesses auto --maxprocesses 8 "${NATIVE_TESTS[@]}"
   # Python is not built with the sanitizer: its runtime must load first, and Python frees little at exit.
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
     TOKEXP_SANITIZED_MODULES=$PWD/build/asan PYTHONPATH=$PWD/tests/native/sanitized \
-    "$PYTHON" -m pytest -q --capture=sys "${tests[@]}"
+    "$PYTHON" -m pytest -q --capture=sys "$@"
 }
 
 fuzz() {

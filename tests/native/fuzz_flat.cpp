@@ -1,7 +1,5 @@
 // Feeds arbitrary rules, ids and cells to the flat codec, and arbitrary sequences to the trainer.
 // Each may refuse its input; what it accepts must be consistent.
-#include <fuzzer/FuzzedDataProvider.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -10,27 +8,12 @@
 #include "adjacent/flat.hpp"
 #include "adjacent/trainer.hpp"
 #include "core/error.hpp"
+#include "fuzzing.hpp"
 
 namespace {
 
 using namespace tokexp;
 using namespace tokexp::adjacent;
-
-void require(bool condition) {
-  if (!condition) std::abort();
-}
-
-template <class T>
-Span<const T> view(const std::vector<T>& values) {
-  return {values.data(), values.size()};
-}
-
-// Mostly in [low, high], so that inputs get past the checks, and now and then anything.
-template <class T>
-T number(FuzzedDataProvider& input, int64_t low, int64_t high) {
-  if (input.ConsumeIntegral<uint8_t>() == 255) return input.ConsumeIntegral<T>();
-  return static_cast<T>(input.ConsumeIntegralInRange(low, high));
-}
 
 template <class T>
 std::vector<T> numbers(FuzzedDataProvider& input, size_t count, int64_t low, int64_t high) {
@@ -124,12 +107,7 @@ void train_on_any(FuzzedDataProvider& input, Monitor& monitor) {
 
 }  // namespace
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  FuzzedDataProvider input(data, size);
+void fuzz(FuzzedDataProvider& input) {
   Monitor monitor;
-  try {
-    input.ConsumeBool() ? train_on_any(input, monitor) : use_any_rules(input, monitor);
-  } catch (const InputError&) {
-  }
-  return 0;
+  input.ConsumeBool() ? train_on_any(input, monitor) : use_any_rules(input, monitor);
 }

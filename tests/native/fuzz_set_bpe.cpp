@@ -1,10 +1,9 @@
 // Any merge table and any ids: either an InputError, or cells that are valid and that survive a second round trip.
-#include <fuzzer/FuzzedDataProvider.h>
-
 #include <cstdlib>
 #include <vector>
 
 #include "core/error.hpp"
+#include "fuzzing.hpp"
 #include "set_bpe/decoder.hpp"
 #include "set_bpe/encoder.hpp"
 
@@ -15,18 +14,6 @@ using namespace tokexp::set_bpe;
 
 constexpr int kMostWidth = 5;
 constexpr int kMostSequences = 3;
-
-template <class T>
-Span<const T> view(const std::vector<T>& values) {
-  return {values.data(), values.size()};
-}
-
-// Mostly below `bound`, so that the fuzzer gets past the checks, and now and then anything.
-template <class T>
-T number(FuzzedDataProvider& input, int64_t bound) {
-  const uint8_t byte = input.ConsumeIntegral<uint8_t>();
-  return byte == 255 ? input.ConsumeIntegral<T>() : static_cast<T>(byte % bound);
-}
 
 std::vector<int32_t> decode(const Decoder& decoder, const IdBatch& batch, int width, std::vector<int64_t>& ends) {
   Monitor monitor;
@@ -47,18 +34,20 @@ void check_round_trip(const Vocabulary& vocabulary, const Decoder& decoder, Span
   if (decode(decoder, batch, vocabulary.width(), ends_again) != values || ends_again != ends) std::abort();
 }
 
-void run(FuzzedDataProvider& input) {
+}  // namespace
+
+void fuzz(FuzzedDataProvider& input) {
   std::vector<int64_t> bins(input.ConsumeIntegralInRange(1, kMostWidth)), rules;
   int64_t tokens = 0;
   for (int64_t& count : bins) tokens += count = input.ConsumeIntegralInRange(0, 3);
   for (int merges = input.ConsumeIntegralInRange(0, 24); merges > 0; --merges) {
     ++tokens;
-    rules.insert(rules.end(),
-                 {number<int64_t>(input, tokens), number<int64_t>(input, tokens), number<int64_t>(input, 255)});
+    rules.insert(rules.end(), {number<int64_t>(input, 0, tokens - 1), number<int64_t>(input, 0, tokens - 1),
+                               number<int64_t>(input, 0, 8)});
   }
   const Vocabulary vocabulary(view(bins), view(rules));
   const Decoder decoder(vocabulary);
-  decoder.token_cells(number<int64_t>(input, tokens));
+  decoder.token_cells(number<int64_t>(input, 0, tokens - 1));
 
   bool active[kMostSequences * kMostWidth];
   for (bool& one : active) one = input.ConsumeIntegral<uint8_t>() < 200;
@@ -67,7 +56,8 @@ void run(FuzzedDataProvider& input) {
   bool has_empty_sequence = false;
   for (int64_t& end : id_ends) {
     const size_t begin = ids.size();
-    for (int count = input.ConsumeIntegral<uint8_t>(); count > 0; --count) ids.push_back(number<Token>(input, tokens));
+    for (int count = input.ConsumeIntegral<uint8_t>(); count > 0; --count)
+      ids.push_back(number<Token>(input, 0, tokens - 1));
     has_empty_sequence |= ids.size() == begin;
     end = static_cast<int64_t>(ids.size());
   }
@@ -76,15 +66,4 @@ void run(FuzzedDataProvider& input) {
   const IdBatch batch{view(ids), view(id_ends), {active, id_ends.size() * bins.size()}};
   const std::vector<int32_t> values = decode(decoder, batch, vocabulary.width(), step_ends);
   if (!has_empty_sequence) check_round_trip(vocabulary, decoder, batch.active, values, step_ends);
-}
-
-}  // namespace
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  FuzzedDataProvider input(data, size);
-  try {
-    run(input);
-  } catch (const InputError&) {
-  }
-  return 0;
 }

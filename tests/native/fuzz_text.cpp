@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "driver.hpp"
 #include "text/counter.hpp"
 #include "text/text_decoder.hpp"
 #include "text/text_encoder.hpp"
@@ -16,15 +17,6 @@ using namespace tokexp;
 using namespace tokexp::text;
 
 namespace {
-
-void require(bool holds) {
-  if (!holds) std::abort();
-}
-
-template <class T>
-Span<const T> span_of(const std::vector<T>& values) {
-  return {values.data(), values.size()};
-}
 
 std::vector<std::string_view> words_of(Split split, std::string_view text) {
   std::vector<std::string_view> words;
@@ -59,7 +51,7 @@ void check_splitting(Split split, const Block& block) {
 
 std::string decode(const TextDecoder& decoder, const IdSequences& sequences, std::vector<int64_t>& ends) {
   std::string text;
-  ends = decoder.decode(span_of(sequences.ids), span_of(sequences.ends), 1, [&](size_t size) {
+  ends = decoder.decode(view(sequences.ids), view(sequences.ends), 1, [&](size_t size) {
     text.resize(size);
     return text.data();
   });
@@ -87,7 +79,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   std::string spelled;
   std::vector<int64_t> token_ends;
   for (const std::string& token : tokens) token_ends.push_back(static_cast<int64_t>(spelled.append(token).size()));
-  const TextDecoder decoder({spelled, span_of(token_ends)});
+  const TextDecoder decoder({spelled, view(token_ends)});
 
   IdSequences hostile;
   for (int count = input.ConsumeIntegralInRange(0, 6); count > 0; --count) {
@@ -107,16 +99,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const std::vector<char> text = input.ConsumeRemainingBytes<char>();  // no padding, so a read past the end is caught
   const auto length = static_cast<int64_t>(text.size());
   const std::vector<int64_t> ends{std::min<int64_t>(first_end, length), length};
-  const Block block{{text.data(), text.size()}, span_of(ends)};
+  const Block block{{text.data(), text.size()}, view(ends)};
   check_splitting(split, block);
 
   Monitor monitor;
-  const TextEncoder encoder(split, Alphabet::of_bytes(span_of(byte_ids)), rules[0], rules[1]);
+  const TextEncoder encoder(split, Alphabet::of_bytes(view(byte_ids)), rules[0], rules[1]);
   const std::string decoded = decode(decoder, encoder.encode(block, false, 1, monitor), decoded_ends);
   if (split == Split::kGpt2 || split == Split::kNone) require(decoded == block.data && decoded_ends == ends);
 
   const std::vector<int32_t> codes{'a', 0xE9, 0x4E2D};
-  const TextEncoder characters(split, Alphabet::of_characters(span_of(codes), 6, 1, 5), rules[0], rules[1]);
+  const TextEncoder characters(split, Alphabet::of_characters(view(codes), 6, 1, 5), rules[0], rules[1]);
   decode(decoder, characters.encode(block, true, 1, monitor), decoded_ends);
   return 0;
 }

@@ -6,16 +6,12 @@
 
 #include "adjacent/flat.hpp"
 #include "adjacent/trainer.hpp"
+#include "driver.hpp"
 
 namespace {
 
 using namespace tokexp;
 using namespace tokexp::adjacent;
-
-template <class T>
-Span<const T> view(const std::vector<T>& values) {
-  return {values.data(), values.size()};
-}
 
 constexpr int64_t kSteps = 270'000, kEpisodes = 9;
 
@@ -49,8 +45,8 @@ std::vector<int64_t> results(const std::vector<int32_t>& cells, int64_t bin_coun
   all.insert(all.end(), encoded.ids.begin(), encoded.ids.end());
   bool active[kEpisodes];
   std::fill_n(active, kEpisodes, true);
-  const DecodedCells decoded =
-      codec.decode(view(encoded.ids), view(encoded.ends), {active, kEpisodes}, threads, [](int64_t) {}, monitor);
+  const DecodedCells decoded = codec.decode(
+      view(encoded.ids), view(encoded.ends), {active, kEpisodes}, threads, [](int64_t) {}, monitor);
   return decoded.values == cells ? all : std::vector<int64_t>{};
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "driver.hpp"
 #include "set_bpe/decoder.hpp"
 #include "set_bpe/encoder.hpp"
 #include "set_bpe/training.hpp"
@@ -17,11 +18,6 @@ using namespace tokexp::set_bpe;
 constexpr int kWidth = 6;
 constexpr int kEpisodes = 240;
 constexpr int kSteps = 100;
-
-template <class T>
-Span<const T> view(const std::vector<T>& values) {
-  return {values.data(), values.size()};
-}
 
 struct Data {
   Data() {
