@@ -91,7 +91,7 @@ def test_learned_axes_are_orthonormal_and_join_dimensions_that_move_together():
 
 def test_the_alphabet_leaves_out_rare_levels_and_keeps_to_its_size():
     episodes = walks(0, 100, 100)
-    episodes[0][50:] += 20 * np.ptp(episodes[0])
+    episodes[0][50:] += np.ptp(episodes[0], axis=0)
     assert fit(episodes)[1].bins.sum() < fit(episodes, rare_share=0)[1].bins.sum()
     assert fit(walks(0, dimensions=26), name="uniform", tolerance=0.001)[1].bins.sum() <= 768
     assert fit(episodes, max_atoms=15)[1].bins.tolist() == [5, 5, 5]
