@@ -1,5 +1,6 @@
 """`tokexp.load` and `tokexp.train`."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,13 +15,15 @@ from tokexp.settings import make_settings
 from tokexp.settings.compose import GROUPS, schema_keys
 from tokexp.tokenizer.base import Tokenizer
 
+logger = logging.getLogger(__name__)
+
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Tokenizer:
     """The tokenizer of a finished run. `threads` is for its batches; None is all cores."""
     from tokexp.store.run import Run
 
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads={threads} is not possible. Give 1 to {MAX_THREADS}, or None for all cores.")
+    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"threads={threads!r} is not possible. Give 1 to {MAX_THREADS}, or None for all cores.")
     return Run.finished(Path(folder).expanduser()).tokenizer(threads)
 
 
@@ -31,11 +34,15 @@ def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
     (`tolerance=0.01`), in its group (`quantizer={"name": "delta", "order": 2}`) or dotted.
     """
     from tokexp.pipeline import training
-    from tokexp.pipeline.checks import check_settings
+    from tokexp.pipeline.checks import check_settings, ignores
 
     name, corpus = _corpus(data, bins)
-    settings = make_settings({"data": name, "analysis.window": 0} | _dotted(options))
+    keys = _dotted(options)
+    settings = make_settings({"data": name, "analysis.window": 0} | keys)
     check_settings(settings)
+    # Say, a tolerance beside quantizer="dct" would pass for a bound.
+    if ignored := [key for key in keys if ignores(settings, key)]:
+        logger.warning("With this data, family and quantizer, train ignores %s.", ", ".join(ignored))
     trained = training.train(training.prepare(corpus, settings), settings)
     tokenizer = trained.parts.build(trained.merges, settings.threads)
     training.warn_if_short(trained, tokenizer.vocab_size, settings)
@@ -44,25 +51,35 @@ def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
 
 def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
     from tokexp import sources
+    from tokexp.sources.recording import as_array
 
     if isinstance(data, os.PathLike | Mapping | bytes) or not isinstance(data, Iterable):
         raise InputError(
             f"train takes a list of strings or arrays, not a {type(data).__name__}. For files, use the tokexp command."
         )
-    items = [data] if isinstance(data, str) else data if isinstance(data, np.ndarray) else list(data)
+    items: Any
+    if isinstance(data, str):
+        items = [data]
+    elif hasattr(data, "__array__"):  # iterating over a pandas frame would give the names of its columns, as text
+        items = np.atleast_1d(as_array(data, "The data"))
+    else:
+        items = list(data)
     if not len(items):
         raise InputError("There is nothing to train on. Give at least one string or episode.")
     if isinstance(items[0], str):
         from tokexp.sources.text import documents_from
 
+        if bins is not None:
+            raise InputError("bins is for integer arrays, and the data is text. Leave it out.")
         return "text", documents_from(items)
     if bins is not None:
         return "cells", sources.cells_from(items, bins)
-    if isinstance(items[0], np.ndarray) and items[0].dtype.kind in "iu":
+    episodes = sources.episodes_from(items)
+    if all(np.asarray(item).dtype.kind in "iu" for item in items):
         raise InputError(
             "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
         )
-    return "actions", sources.episodes_from(items)
+    return "actions", episodes
 
 
 def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,9 +88,12 @@ def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
     dotted: dict[str, Any] = {}
     for name, value in options.items():
         if name in GROUPS and isinstance(value, Mapping):
-            dotted |= {name if key == "name" else f"{name}.{key}": item for key, item in value.items()}
+            given = {name if key == "name" else f"{name}.{key}": item for key, item in value.items()}
         else:
-            dotted[by_leaf.get(name, name)] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            given = {by_leaf.get(name, name): value}
+        if twice := given.keys() & dotted.keys():
+            raise InputError(f"{min(twice)} is given twice. Leave one out.")
+        dotted |= {key: os.fspath(item) if isinstance(item, os.PathLike) else item for key, item in given.items()}
     known = dict(schema_keys())
     if unused := [key for key in dotted if key in known and key not in trainable]:
         raise InputError(f"{unused[0]} belongs to runs of the tokexp command, and train would ignore it. Leave it out.")

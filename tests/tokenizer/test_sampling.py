@@ -107,6 +107,8 @@ def test_a_cursor_refuses_wrong_ids_and_branches():
     for wrong in (int(mask.argmin()), -1, tokenizer.vocab_size):
         with pytest.raises(InputError, match=f"Position 0: id {wrong} "):
             cursor.push(wrong)
+    with pytest.raises(InputError, match="Position 1"):
+        cursor.extend([0, -1])
     assert not np.array_equal(cursor.copy().extend([0]).allowed(), mask)
     assert np.array_equal(cursor.allowed(), mask)
     for steps in (0, 2.5, None):
@@ -119,6 +121,7 @@ def test_a_cursor_refuses_wrong_ids_and_branches():
 def test_placement():
     assert Placement.appended(3, 10).to_model([2, 0]) == [12, 10]
     assert Placement.appended(3, 10).model_vocab_size == 13
+    assert Placement([3, 5], 10).to_model([1]) == [5]
     placement = Placement.replacing(3, 10, keep=[8])
     assert placement.to_model([0, 1, 2]) == [6, 7, 9]
     assert placement.from_model([9, 6]) == [2, 0]
@@ -127,6 +130,8 @@ def test_placement():
         lambda: placement.from_model([8]),
         lambda: placement.to_model([-1]),
         lambda: Placement.replacing(4, 3),
+        lambda: Placement.replacing(3, 10, keep=[-1]),
+        lambda: placement.mask(np.array([True])),
     ):
         with pytest.raises(InputError):
             call()

@@ -19,16 +19,26 @@ from tokexp.settings.quantizer import QuantizerSettings
 Transform = Differences | Cosines
 
 
+def _spacing(settings: QuantizerSettings, unit: Floats) -> Floats:
+    """In the data's own units."""
+    with np.errstate(over="ignore"):
+        spacing = unit * settings.spacing
+    if (endless := np.flatnonzero(np.isinf(spacing))).size:  # every value would decode to NaN
+        fix = "Raise quantizer.scale" if settings.is_dct and settings.scale else "Lower quantizer.tolerance"
+        raise InputError(f"The grid of dimension {endless[0]} is wider than a float can hold. {fix}.")
+    return spacing
+
+
 def make_cosines(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Cosines:
     basis = arrays["basis"] if "basis" in arrays else dct_basis(chunk or 0)
-    return Cosines(arrays["unit"] * settings.spacing, basis, arrays.get("rotation"))
+    return Cosines(_spacing(settings, arrays["unit"]), basis, arrays.get("rotation"))
 
 
 def make_transform(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Transform:
     if settings.is_dct:
         return make_cosines(settings, chunk, arrays)
     order = settings.order if settings.name == "delta" else 0
-    return Differences(order, arrays["unit"] * settings.spacing, arrays["start"])
+    return Differences(order, _spacing(settings, arrays["unit"]), arrays["start"])
 
 
 @dataclass(frozen=True)

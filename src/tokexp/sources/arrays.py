@@ -1,5 +1,6 @@
 """Corpora from arrays in memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tokexp.corpus import Cells, Episodes
 from tokexp.errors import InputError
 from tokexp.sources.joining import join_actions, join_cells
-from tokexp.sources.recording import Recording, from_array, from_episodes, whole_numbers
+from tokexp.sources.recording import Recording, as_array, from_array, from_episodes, whole_numbers
 
 _PLACE = "The data"
 
@@ -17,15 +18,21 @@ def episodes_from(arrays: Any) -> Episodes:
     return join_actions([_recording(arrays)])
 
 
+def batch_from(arrays: Sequence[Any]) -> Episodes:
+    """An episode for each item, so that a list of steps cannot pass for a batch."""
+    return join_actions([from_episodes(arrays, _PLACE)])
+
+
 def cells_from(arrays: Any, bins: Any) -> Cells:
     """Like `episodes_from`. `bins` is a count for each dimension, or one count for them all."""
     recording = _recording(arrays)
-    counts = np.full(recording.width, bins) if np.ndim(bins) == 0 else np.asarray(bins)
+    given = as_array(bins, "bins")
+    counts = np.full(recording.width, given) if given.ndim == 0 else given
     return join_cells([(recording, whole_numbers(counts, "bins", _PLACE))])
 
 
 def _recording(arrays: Any) -> Recording:
-    if hasattr(arrays, "__array__") and (array := np.asarray(arrays)).dtype != object:
+    if hasattr(arrays, "__array__") and (array := as_array(arrays, _PLACE)).dtype != object:
         return from_array(array, _PLACE)
     try:
         items = list(arrays)

@@ -64,6 +64,16 @@ def require_room(shape: Sequence[int], itemsize: int, place: object) -> None:
     limits.require_memory(2 * size, f"Reading {place}, of shape {tuple(shape)},", "Use fewer episodes.")
 
 
+def as_array(value: Any, place: str) -> NDArray[Any]:
+    """A caller's list, array or tensor."""
+    if np.ma.isMaskedArray(value) and value.mask.any():  # np.asarray would take what lies under the mask
+        raise InputError(f"{place} has masked values. Fill them first, with its method filled.")
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"{place} is ragged. Give every row the same number of values.") from None
+
+
 def from_array(array: NDArray[Any], place: str, ends: NDArray[Any] | None = None) -> Recording:
     """[N, D] with its episode ends; without them, one episode [T, D] or several [E, T, D]."""
     if ends is not None:
@@ -80,10 +90,7 @@ def from_episodes(episodes: Sequence[Any], place: str, labels: Sequence[object] 
     arrays: list[NDArray[Any]] = []
     for label, episode in zip(labels or range(len(episodes)), episodes, strict=True):
         where = f"{place}, episode {label}"
-        try:
-            array = np.asarray(episode)
-        except ValueError:
-            raise InputError(f"{where} is ragged. Give every step the same number of values.") from None
+        array = as_array(episode, where)
         _check_matrix(array, where)
         if arrays and array.shape[1] != arrays[0].shape[1]:
             raise InputError(
@@ -104,6 +111,9 @@ def whole_numbers(array: NDArray[Any], name: str, place: str) -> NDArray[np.int6
 def check_actions(recording: Recording) -> None:
     """Values are finite, but for dimensions that are NaN through a whole episode."""
     values = recording.values
+    if values.dtype.itemsize > 8:  # a long double may be finite only until it is narrowed
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float64)
     finite = np.isfinite(values)
     if finite.all():
         return

@@ -1,6 +1,6 @@
 """The tokenizer of real-valued actions: a quantizer in front of a tokenizer of cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,11 @@ from tokexp.errors import InputError
 from tokexp.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.quantizers.quantizer import Quantizer
 from tokexp.settings.quantizer import EncoderSettings
-from tokexp.sources import episodes_from
+from tokexp.sources import batch_from
+from tokexp.sources.recording import as_array
 from tokexp.tokenizer.actions_search import ActionSearch
 from tokexp.tokenizer.base import Tokenizer
-from tokexp.tokenizer.cells import ActiveDims, CellTokenizer, active_mask, active_masks
+from tokexp.tokenizer.cells import ActiveDims, CellTokenizer, active_mask, active_masks, listed
 from tokexp.tokenizer.sampling import Cursor, check_steps
 
 
@@ -53,11 +54,11 @@ class ActionTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int], *, context: Any = None, active_dims: ActiveDims = None) -> Floats:
         return self.decode_batch([ids], context=[context], active_dims=[active_dims])[0]
 
-    def encode_batch(self, xs: Sequence[Any], *, context: Sequence[Any] | None = None) -> list[list[int]]:
+    def encode_batch(self, xs: Iterable[Any], *, context: Iterable[Any] | None = None) -> list[list[int]]:
         """`context` has one entry for each input."""
-        if not len(xs):
+        if not (xs := listed(xs, "The batch")):
             return []
-        episodes = episodes_from(xs)
+        episodes = batch_from(xs)
         lengths = lengths_of(episodes.ends)
         if episodes.values.shape[1] != self.quantizer.width:
             raise InputError(
@@ -71,12 +72,12 @@ class ActionTokenizer(Tokenizer):
 
     def decode_batch(
         self,
-        batch: Sequence[Sequence[int]],
+        batch: Iterable[Sequence[int]],
         *,
-        context: Sequence[Any] | None = None,
+        context: Iterable[Any] | None = None,
         active_dims: ActiveDims | Sequence[ActiveDims] = None,
     ) -> list[Floats]:
-        if not len(batch):
+        if not (batch := listed(batch, "The batch")):
             return []
         active = active_masks(active_dims, len(batch), self.quantizer.width)
         return pieces(*self.decode_chunks(IdSequences.from_lists(batch), self._pack_contexts(context, active), active))
@@ -107,13 +108,13 @@ class ActionTokenizer(Tokenizer):
         cells = self.cells.decode_cells(sequences, self.quantizer.layout.columns_of(active))
         return self.quantizer.restore(cells, context, active)
 
-    def chunks_of(self, corpus: Episodes, stride: int | None = None) -> Iterator[Chunks]:
+    def chunks_of(self, corpus: Episodes) -> Iterator[Chunks]:
         if corpus.values.shape[1] != self.quantizer.width:
             raise InputError(
                 f"The data has {corpus.values.shape[1]} dimensions, and the tokenizer was trained on "
                 f"{self.quantizer.width}. Use data of the same kind."
             )
-        return cut(corpus, self.quantizer.start, self.quantizer.chunk, stride)
+        return cut(corpus, self.quantizer.start, self.quantizer.chunk)
 
     def encode_corpus(self, corpus: Episodes) -> Iterator[IdSequences]:
         return map(self.encode_chunks, self.chunks_of(corpus))
@@ -129,13 +130,13 @@ class ActionTokenizer(Tokenizer):
                 "Cut longer ones, and pad a short one by repeating its last step."
             )
 
-    def _pack_contexts(self, contexts: Sequence[Any] | None, active: NDArray[np.bool_]) -> Floats:
+    def _pack_contexts(self, contexts: Iterable[Any] | None, active: NDArray[np.bool_]) -> Floats:
         count, width = active.shape
         packed = np.empty((count, CONTEXT_STEPS, width))
         packed[:] = self.quantizer.start
         if contexts is None:
             return packed
-        if len(contexts) != count:
+        if len(contexts := listed(contexts, "context")) != count:
             raise InputError(f"context has {len(contexts)} entries for {count} sequences. Give one for each.")
         for index, context in enumerate(contexts):
             if context is not None:
@@ -151,10 +152,7 @@ class ActionTokenizer(Tokenizer):
 
 def _last_steps(context: Any, index: int, width: int) -> NDArray[Any]:
     """One row stands for all, by broadcasting."""
-    try:
-        array = np.asarray(context)
-    except ValueError:
-        array = np.asarray(None)
+    array = as_array(context, f"Context {index}")
     if array.ndim != 2 or array.shape[1] != width or not len(array) or array.dtype.kind not in "fiu":
         raise InputError(
             f"Context {index} is {array.dtype} of shape {array.shape}. "

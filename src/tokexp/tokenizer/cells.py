@@ -1,7 +1,7 @@
 """What the tokenizers of integer [T, D] matrices share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +13,26 @@ from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.corpus import Cells, IdSequences, ends_of, pieces
 from tokexp.errors import InputError
+from tokexp.sources.recording import as_array
 from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.sampling import Cursor, check_steps
 
 ActiveDims = Sequence[int] | Sequence[bool] | NDArray[Any] | None
 
 
+def listed(items: Iterable[Any], name: str) -> list[Any]:
+    try:
+        each = iter(items)
+    except TypeError:
+        raise InputError(f"{name} is {items!r}, not a list. Give a list or an array.") from None
+    return list(each)
+
+
 def active_mask(active_dims: ActiveDims, width: int) -> NDArray[np.bool_]:
     """A mask over the dimensions, from their indices or from a mask."""
     if active_dims is None:
         return np.ones(width, bool)
-    given = np.asarray(active_dims)
+    given = as_array(active_dims, "active_dims")
     if given.dtype == bool and given.shape == (width,) and given.any():
         return given
     is_index_list = given.ndim == 1 and given.size and given.dtype.kind in "iu" and len(np.unique(given)) == given.size
@@ -37,17 +46,17 @@ def active_mask(active_dims: ActiveDims, width: int) -> NDArray[np.bool_]:
 
 def active_masks(active_dims: ActiveDims | Sequence[ActiveDims], count: int, width: int) -> NDArray[np.bool_]:
     """[count, width], from one `active_dims` for the whole batch or one for each sequence."""
-    each: Any = active_dims
-    if each is None or not len(each) or (each[0] is not None and np.ndim(each[0]) == 0):
+    each = None if active_dims is None else listed(active_dims, "active_dims")
+    if not each or (each[0] is not None and as_array(each[0], "active_dims").ndim == 0):
         return np.tile(active_mask(each, width), (count, 1))
     if len(each) != count:
         raise InputError(f"active_dims has {len(each)} entries for {count} sequences. Give one list, or one for each.")
     return np.stack([active_mask(one, width) for one in each])
 
 
-def pack_cells(episodes: Sequence[Any], bins: NDArray[np.int64]) -> Cells:
+def pack_cells(episodes: Iterable[Any], bins: NDArray[np.int64]) -> Cells:
     """Check the shapes of a caller's episodes. The native core checks their values."""
-    arrays = [np.asarray(episode) for episode in episodes]
+    arrays = [as_array(episode, f"Episode {index}") for index, episode in enumerate(listed(episodes, "The batch"))]
     for index, array in enumerate(arrays):
         if array.ndim != 2 or array.shape[1] != len(bins) or not len(array) or array.dtype.kind not in "iu":
             raise InputError(
@@ -89,13 +98,13 @@ class CellTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int], *, active_dims: ActiveDims = None) -> NDArray[Any]:
         return self.decode_batch([ids], active_dims=[active_dims])[0]
 
-    def encode_batch(self, xs: Sequence[Any]) -> list[list[int]]:
+    def encode_batch(self, xs: Iterable[Any]) -> list[list[int]]:
         return self.encode_cells(pack_cells(xs, self.bins)).to_lists()
 
     def decode_batch(
-        self, batch: Sequence[Sequence[int]], *, active_dims: ActiveDims | Sequence[ActiveDims] = None
+        self, batch: Iterable[Sequence[int]], *, active_dims: ActiveDims | Sequence[ActiveDims] = None
     ) -> list[NDArray[Any]]:
-        sequences = IdSequences.from_lists(batch)
+        sequences = IdSequences.from_lists(listed(batch, "The batch"))
         cells = self.decode_cells(sequences, active_masks(active_dims, len(sequences), len(self.bins)))
         return pieces(cells.values, cells.ends)
 

@@ -19,7 +19,7 @@ def check_steps(steps: Any) -> int:
     return int(steps)
 
 
-def _id_array(ids: Sequence[int]) -> NDArray[np.int32]:
+def _id_array(ids: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int32]:
     return IdSequences.from_lists([ids]).ids
 
 
@@ -40,10 +40,13 @@ class Cursor:
 
     def push(self, token: int) -> None:
         """An id that is not allowed raises InputError and changes nothing."""
-        self.extend([token])
+        self._state.extend(_id_array([token]))
 
     def extend(self, ids: Sequence[int]) -> Self:
-        self._state.extend(_id_array(ids))
+        """All of the ids or, if one is not allowed, none."""
+        state = self._state.copy()
+        state.extend(_id_array(ids))
+        self._state = state
         return self
 
     def copy(self) -> "Cursor":
@@ -66,7 +69,10 @@ class Placement:
     @classmethod
     def replacing(cls, vocab_size: int, model_vocab_size: int, keep: Iterable[int] = ()) -> Self:
         """Over the model's last tokens, which in a BPE vocabulary are its rarest, but for the ids in `keep`."""
-        free = np.setdiff1d(np.arange(model_vocab_size), list(keep))
+        kept = _id_array(list(keep))
+        if (outside := kept[(kept < 0) | (kept >= model_vocab_size)]).size:
+            raise InputError(f"keep holds {outside[0]}. Give ids of the model, from 0 to {model_vocab_size - 1}.")
+        free = np.setdiff1d(np.arange(model_vocab_size), kept)
         if len(free) < vocab_size:
             raise InputError(
                 f"The model has {len(free)} ids to spare, and the tokenizer needs {vocab_size}. "
@@ -75,7 +81,8 @@ class Placement:
         return cls(free[len(free) - vocab_size :], model_vocab_size)
 
     def __post_init__(self) -> None:
-        ids = self.model_ids
+        ids = _id_array(self.model_ids).astype(np.int64)
+        object.__setattr__(self, "model_ids", ids)  # it may have come as a list
         if not len(ids) or ids[0] < 0 or ids[-1] >= self.model_vocab_size or (np.diff(ids) <= 0).any():
             raise InputError(f"model_ids must be rising ids from 0 to {self.model_vocab_size - 1}.")
 
@@ -96,6 +103,11 @@ class Placement:
 
     def mask(self, allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A mask over the tokenizer's vocabulary as one over the model's."""
+        if np.shape(allowed) != self.model_ids.shape:
+            raise InputError(
+                f"The mask has shape {np.shape(allowed)}, and the placement {len(self.model_ids)} tokens. "
+                "Make the placement with this tokenizer's vocab_size, and pass one mask at a time."
+            )
         wide = np.zeros(self.model_vocab_size, bool)
         wide[self.model_ids] = allowed
         return wide
