@@ -62,6 +62,13 @@ def test_a_broken_promise_fails(name, encoder, monkeypatch):
         evaluate_actions(tokenizer, sources.episodes_from(walks(1)), CHUNKED)
 
 
+def test_float_noise_in_a_resting_joint_breaks_no_promise():
+    episodes = 1 + np.spacing(1.0) * np.random.default_rng(0).integers(0, 12, (10, 40, 1))
+    tokenizer = tokexp.train(episodes, quantizer="dct", chunk=2)
+    metrics = evaluate_actions(tokenizer, sources.episodes_from(episodes), make_settings({"data.chunk": 2})).metrics
+    assert metrics["max_error_units_dim_0"] <= np.spacing(1.0)
+
+
 def test_cells(monkeypatch):
     episodes = [np.zeros((10, 2), int), np.ones((10, 2), int)]
     tokenizer, cells = tokexp.train(episodes, bins=2, vocab_size=6), sources.cells_from(episodes, 2)
@@ -78,7 +85,7 @@ def test_cells(monkeypatch):
     "name",
     [
         *("g1_lerobot_v2", "dobot_lerobot_v2", "so101_lerobot_v3", "pusht_slice_lerobot_v3"),
-        *("aloha_insertion.npz", "pusht.npz", "franka_npy", "robosuite_wipe.hdf5"),
+        *("aloha_insertion.npz", "g1.npz", "pusht.npz", "franka_npy", "robosuite_wipe.hdf5"),
     ],
 )
 def test_real_data_fits_1024_tokens_within_the_tolerance(name, test_data):

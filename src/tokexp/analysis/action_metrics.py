@@ -109,6 +109,8 @@ def _check_promise(tokenizer: ActionTokenizer, error: Floats, chunks: Chunks, ce
         if (largest := np.nanmax(error)) > options.tolerance * (1 + _ROUNDING):
             raise RoundTripError(f"A decoded value is off by {largest:g}, past the tolerance of {options.tolerance}.")
         return
+    # Where a joint rests but for float noise, the grid is as fine as the floats that the decoder must round to.
+    error = np.maximum(error - np.spacing(np.abs(chunks.values)) / tokenizer.quantizer.unit, 0)
     # The transform is orthonormal, so a chunk's squared error is that of its rounded coefficients.
     squared = np.add.reduceat(np.nansum(error**2, axis=1), starts_of(chunks.ends))
     allowed = lengths_of(chunks.ends) * error.shape[1] * (options.spacing / 2) ** 2
