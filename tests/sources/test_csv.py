@@ -47,12 +47,14 @@ def test_files_as_people_save_them_give_the_same_episodes(name, read):
     assert_holds(read(SAME[name]), EPISODES)
 
 
-@pytest.mark.parametrize("name", ["t", "Time (ms)", "timestamp_ns", "frameIndex", "step", "Unnamed: 0", "joint_time"])
+@pytest.mark.parametrize(
+    "name", ["t", "Time (ms)", "timestamp_ns", "frameIndex", "step", "Unnamed: 0", "joint_time", "micros", "time_2"]
+)
 def test_time_and_indices_are_left_out(name, read):
     assert read(f"{name},joint_a,joint_b\n0,5,6\n1,7,8\n").names == ("joint_a", "joint_b")
 
 
-@pytest.mark.parametrize("name", ["index_finger", "joint_index", "reward"])
+@pytest.mark.parametrize("name", ["index_finger", "joint_index", "joint_ms", "joint_nanos", "index_1", "reward"])
 def test_a_doubtful_column_is_neither_taken_nor_dropped(name, read):
     text = f"{name},joint_a,joint_b\n0,5,6\n1,7,8\n"
     with pytest.raises(InputError, match=rf"(?s)data\.columns=\[joint_a,joint_b\].*{name}"):
@@ -100,6 +102,7 @@ def test_time_that_starts_again_warns(read, caplog):
         (CLEAN.replace("1.5", "inf"), "line 3, episode 0, step 1, dimension 0"),
         (CLEAN.replace("1.5", "1.5 rad"), "line 3, column joint_1: '1.5 rad' is not a number"),
         (CLEAN.replace("1.5", '"1,5'), "Check its quotes"),
+        (CLEAN.replace("\n0,0.1", "\nNaN,0.1"), "line 3: episode is empty"),
         (CLEAN + "Total,,4.5,3.75\n", "line 5, column episode: 'Total'"),
         ("t,q1\n0,1\n1,2\n,3\n", "line 4, column t"),
         (CLEAN.replace("joint_2", "joint_1"), "joint_1 more than once"),

@@ -128,6 +128,86 @@ def test_episode_ends_must_tile_the_steps(episode_ends, message, tmp_path):
         read_actions(tmp_path)
 
 
+def write_arrays(path, arrays):
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+    else:
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
+@pytest.mark.parametrize(
+    ("shape", "marks", "message"),
+    [
+        ((6, 2), {"episode_index": [0, 0, 0, 1, 1, 1]}, "episode_index but no episode_ends"),
+        ((6, 2), {"traj_lengths": [3, 3]}, "traj_lengths but no episode_ends"),
+        ((2, 3, 2), {"lengths": [3, 2]}, "without padding"),
+        ((6, 2), {"a/episode_ends": [6], "b/episode_ends": [3, 6]}, "several lists"),
+    ],
+)
+def test_episodes_marked_in_another_way_do_not_run_together(name, shape, marks, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_actions(write_arrays(tmp_path / name, {"actions": np.ones(shape)} | marks))
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
+def test_one_episode_may_carry_its_number(name, tmp_path):
+    marks = {"episode_id": 7, "episode_index": [7] * 5, "episode_starts": [1, 0, 0, 0, 0], "episode_reward": range(5)}
+    marks |= {"start": [1, 2, 3], "trajectory": EPISODES[0]}
+    assert_holds(read_actions(write_arrays(tmp_path / name, {"actions": EPISODES[0]} | marks)), EPISODES[:1])
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (4, 3)}, {"chunks": (4, 2), "compression": "gzip"}])
+def test_unwritten_hdf5_steps_are_not_read_as_zeros(storage, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("action", (5, 3), "f4", **storage)[: 4 if storage else 0] = 1
+        file.create_dataset("whole", data=EPISODES[0], **storage)
+    with pytest.raises(InputError, match="not written to its end"):
+        read_actions(tmp_path)
+    assert_holds(read_actions(tmp_path, key="whole"), EPISODES[:1])
+
+
+def test_a_broken_hdf5_link_matters_only_if_it_is_chosen(tmp_path):
+    link = h5py.ExternalLink("gone.h5", "/values")
+    assert_holds(read_actions(write_arrays(tmp_path / "a.h5", {"action": EPISODES[0], "camera": link})), EPISODES[:1])
+    with pytest.raises(InputError, match="Cannot read"):
+        read_actions(write_arrays(tmp_path / "a.h5", {"action": link, "qpos": EPISODES[0]}))
+
+
+@pytest.mark.parametrize(
+    ("form", "keys", "unread"),
+    [
+        ("npz", {"columns": ["x"]}, "columns"),
+        ("npy", {"key": "qpos"}, "key"),
+        ("lerobot3", {"episode_column": "task_index"}, "episode_column"),
+        ("parquet", {"key": "observation.state", "columns": ["action"]}, "key"),
+    ],
+)
+def test_a_setting_that_no_file_reads_warns(form, keys, unread, tmp_path, caplog):
+    read_actions(WRITERS[form](tmp_path), **keys)
+    assert f"no use of data.{unread}:" in caplog.text
+
+
+def test_a_setting_may_be_for_some_of_the_files(tmp_path, caplog):
+    read_actions([WRITERS[form](tmp_path) for form in ("npz", "parquet")], columns=["action"])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("form", ["lerobot3", "parquet"])
+@pytest.mark.parametrize("columns", [[], ["action", "Action"]])
+def test_columns_are_named_once_each(form, columns, tmp_path):
+    with pytest.raises(InputError, match="at least one column, and each once"):
+        read_actions(WRITERS[form](tmp_path), columns=columns)
+
+
+def test_nan_is_no_episode(tmp_path):
+    pl.DataFrame({"episode": [0.0, np.nan], "action": [1.0, 2.0]}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="row 1: episode is empty"):
+        read_actions(tmp_path)
+
+
 def test_pickles_are_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array(walks(), object))
     with pytest.raises(InputError, match="ragged or object array"):

@@ -9,12 +9,17 @@ from tokexp.settings.data import DataSettings
 from tokexp.sources.keys import ACTION_NAMES, listing
 
 _TIME = {"time", "times", "timestamp", "timestamps", "stamp", "datetime", "date"}
-_CLOCK = _TIME | {"t", "ts", "elapsed", "sec", "secs", "seconds", "millis", "nsec", "nsecs", "nanosec"}
+_SECONDS = {
+    part + unit for part in ("", "m", "u", "n", "milli", "micro", "nano") for unit in ("sec", "secs", "seconds")
+}
+_CLOCK = _TIME | _SECONDS | {"t", "ts", "elapsed", "millis", "micros", "nanos"}
 _STEP = {"frame", "step", "timestep", "tick", "sample", "row", "seq"}
 _EPISODE = {"episode", "ep", "demo", "demonstration", "traj", "trajectory", "trial", "rollout"}
 _NUMBERING = {"index", "idx", "id", "number", "num", "no", "nr", "count", "counter"}
 _BOOKKEEPING = _CLOCK | _STEP | _EPISODE | _NUMBERING | {"task", "dt"}
-_QUALIFIERS = {"s", "ms", "us", "ns", "unix", "epoch", "utc", "wall", "sim", "header"}
+_TIME_UNITS = {"ms", "us", "ns"}
+_QUALIFIERS = _TIME_UNITS | {"s", "unix", "epoch", "utc", "wall", "sim", "header"}
+_BOUNDS = {"end", "ends", "start", "starts", "len", "lens", "length", "lengths"}
 
 
 def _words(name: str) -> list[str]:
@@ -26,7 +31,14 @@ def is_bookkeeping(name: str) -> bool:
     words = [word for word in _words(name) if word not in _QUALIFIERS]
     if not name or re.fullmatch(r"unnamed: \d+|__index_level_\d+__", name.casefold()):  # pandas' index
         return True
-    return bool(words) and (set(words) <= _BOOKKEEPING or words[-1] in _TIME)
+    unnumbered = _words(re.sub(r"\d+", " ", " ".join(words)))  # time_1 and time2 are two clocks
+    return bool(unnumbered) and (set(words) <= _BOOKKEEPING or unnumbered[-1] in _TIME)
+
+
+def marks_episodes(name: str) -> bool:
+    """Such as episode_index, traj_lengths or ends."""
+    words = set(_words(name)) - _NUMBERING - {"ids", "indices"}
+    return name in ("ends", "lengths") or (bool(words & _EPISODE) and words <= _EPISODE | _BOUNDS)
 
 
 def is_step_order(name: str) -> bool:
@@ -40,7 +52,7 @@ def stem(name: str) -> str:
     name = name.casefold()
     if re.search(r"\d", name):
         return re.sub(r"\d+", "*", name)
-    if set(_words(name)[-1:]) & _BOOKKEEPING:  # arm_index may be a finger or a counter: never taken unasked
+    if set(_words(name)[-1:]) & (_BOOKKEEPING | _TIME_UNITS):  # arm_index may be a finger or a counter: ask
         return name
     return re.sub(r"(?<=[._/ -])[^._/ -]+$", "*", name)
 
@@ -64,7 +76,10 @@ def episode_column(columns: Collection[str], data: DataSettings, place: str) -> 
 def named_columns(columns: Collection[str], data: DataSettings, place: str) -> list[str] | None:
     """The action columns, where the settings or the name `action` tell them."""
     if data.columns is not None:
-        return [find_column(name, columns, "data.columns", place) for name in data.columns]
+        chosen = [find_column(name, columns, "data.columns", place) for name in data.columns]
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise InputError(f"data.columns must name at least one column, and each once, from: {listing(columns)}.")
+        return chosen
     if data.key is not None:
         return [find_column(data.key, columns, "data.key or data.columns", place)]
     found = [name for name in columns if name.casefold() in ACTION_NAMES]

@@ -50,7 +50,7 @@ def read_csv(path: Path, data: DataSettings) -> Recording:
     bookkeeping = [name for name in names if columns.is_bookkeeping(name) and name not in chosen]
     cells.refuse_summary_rows(bookkeeping)
     table = {name: cells.numbers_or_null(name) for name in bookkeeping if columns.is_step_order(name)}
-    table |= {episode: cells.text[episode]} if episode is not None else {}
+    table |= {episode: cells.labels(episode)} if episode is not None else {}
     table |= cells.numbers(chosen)
     return from_table(pl.DataFrame(table), chosen, episode, place, cells.lines)
 

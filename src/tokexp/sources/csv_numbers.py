@@ -32,6 +32,10 @@ class TextTable:
         numbers: pl.Series = _parse(self.text[name])
         return numbers
 
+    def labels(self, name: str) -> pl.Series:
+        """Null where a value is missing."""
+        return self.text[name].set(self.text[name].str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+
     def numbers(self, names: Sequence[str]) -> dict[str, pl.Series]:
         """Null where a value is missing. A column of "[1, 2]" gives lists."""
         lists = [name for name in names if self.text[name].str.starts_with("[").any()]

@@ -1,5 +1,7 @@
 """From the data settings to a corpus, its split and its fingerprint."""
 
+import logging
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +11,19 @@ from tokexp.corpus import Cells, Corpus, Documents, Episodes, Split
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
 from tokexp.sources.demo import demo_episodes
-from tokexp.sources.formats import find_datasets
+from tokexp.sources.formats import find_datasets, unread_settings
 from tokexp.sources.joining import join_actions, join_cells
 from tokexp.sources.numpy_files import read_cells
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.sources.recording import Recording, reading
 from tokexp.sources.splitting import select, split_episodes
 
+logger = logging.getLogger(__name__)
+
 
 def load_split(data: DataSettings, seed: int) -> Split:
+    if not data.is_generated:
+        _warn_of_repeats(data)
     if data.test_path is not None:
         return _read_both(_path(data), data.test_path, data)
     corpus = _generate(data, seed) if data.is_generated else read_corpus(_path(data), data)
@@ -73,7 +79,21 @@ def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
 
 
 def _read_actions(path: PathSpec, data: DataSettings) -> list[Recording]:
-    return [form.read(file, data) for file, form in find_datasets(path, data)]
+    datasets = find_datasets(path, data)
+    if unread := unread_settings((form for _, form in datasets), data):
+        logger.warning(f"Reading {path} makes no use of {' or '.join(unread)}: the values are taken without it.")
+    return [form.read(file, data) for file, form in datasets]
+
+
+def _warn_of_repeats(data: DataSettings) -> None:
+    """Held-out figures of data that was also trained on look better than they are."""
+    paths = [_path(data)] if data.test_path is None else [_path(data), data.test_path]
+    counts = Counter(file.resolve() for path in paths for file in input_paths(path, data))
+    if (data.test_path is not None or data.holdout > 0) and (twice := [file for file in counts if counts[file] > 1]):
+        logger.warning(
+            f"{twice[0]} is read more than once, so held-out data may have been trained on. "
+            "Let data.path and data.test_path name each file once."
+        )
 
 
 def _read_both(path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:

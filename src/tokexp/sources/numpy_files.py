@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
+from tokexp.sources.episode_ends import ENDS, is_ends, with_ends
 from tokexp.sources.keys import choose_key, listing
 from tokexp.sources.recording import Recording, from_array, reading, require_room, whole_numbers
-
-_ENDS = "episode_ends"
 
 
 def read_npy(path: Path, data: DataSettings) -> Recording:
@@ -26,18 +25,13 @@ def read_npz(path: Path, data: DataSettings) -> Recording:
         keys = _keys(archive)
         if data.key is None and {"cells", "bins"} <= set(keys) and "actions" not in keys:
             raise InputError(f"{path} holds quantized cells. Use data=cells.")
-        key = choose_key([key for key in keys if key != _ENDS], data.key, path)
-        values = _member(archive, key, path)
-        if _ENDS in keys:
-            return from_array(values, str(path), _member(archive, _ENDS, path))
-        if values.ndim == 2 and (others := [key for key in keys if "episode" in key.lower() or key == "ends"]):
-            raise InputError(f"{path} has {listing(others)} but no {_ENDS}. Store the end of each episode as {_ENDS}.")
-        return from_array(values, str(path))
+        key = choose_key([key for key in keys if not is_ends(key)], data.key, path)
+        return with_ends(key, keys, lambda name: _member(archive, name, path), str(path))
 
 
 def read_cells(path: Path, data: DataSettings) -> tuple[Recording, NDArray[np.int64]]:
     """The cells and their bins."""
-    needed = [data.key or "cells", _ENDS, "bins"]
+    needed = [data.key or "cells", ENDS, "bins"]
     with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
         keys = _keys(archive)
         if missing := [key for key in needed if key not in keys]:
@@ -64,7 +58,7 @@ def _read_array(file: IO[bytes], place: object) -> NDArray[Any]:
     if dtype.hasobject:
         raise InputError(
             f"{place} is a ragged or object array, which is stored as a pickle and never loaded. "
-            f"Save np.concatenate(episodes) as actions in an .npz, with {_ENDS}."
+            f"Save np.concatenate(episodes) as actions in an .npz, with {ENDS}."
         )
     require_room(shape, dtype.itemsize, place)
     file.seek(0)

@@ -54,8 +54,9 @@ def from_table(
     values, ends, labels = np.hstack(blocks), ends_of([len(frame)]), None
     order = np.arange(len(frame))
     if episode is not None:
-        if frame[episode].has_nulls():
-            where = _row(place, lines, frame[episode].is_null().arg_true()[0])
+        known = frame[episode].fill_nan(None) if frame[episode].dtype.is_float() else frame[episode]
+        if known.has_nulls():
+            where = _row(place, lines, known.is_null().arg_true()[0])
             raise InputError(f"{where}: {episode} is empty. Give every row its episode.")
         groups = frame[episode].alias("label").to_frame().with_row_index().group_by("label", maintain_order=True).all()
         order = groups["index"].explode().to_numpy()

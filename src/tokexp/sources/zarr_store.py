@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tokexp.errors import InputError, import_extra
 from tokexp.settings.data import DataSettings
+from tokexp.sources.episode_ends import is_ends, with_ends
 from tokexp.sources.keys import choose_key, listing
 from tokexp.sources.recording import Recording, from_array, reading, require_room
 
@@ -22,14 +23,10 @@ def read_zarr(path: Path, data: DataSettings) -> Recording:
             if isinstance(root, zarr.Array):
                 return from_array(_read_array(root, path), str(path))
             arrays = {key: node for key, node in sorted(root.members(max_depth=8)) if isinstance(node, zarr.Array)}
-            ends = [key for key in arrays if key.rpartition("/")[2] == "episode_ends"]
-            key = choose_key([key for key in arrays if key not in ends], data.key, path)
-            values = _read_array(arrays[key], path)
-            if not ends and values.ndim == 3:
-                return from_array(values, str(path))
-            if len(ends) != 1:
+            key = choose_key([key for key in arrays if not is_ends(key)], data.key, path)
+            if arrays[key].ndim != 3 and not any(map(is_ends, arrays)):
                 raise InputError(f"{path} needs one array meta/episode_ends. It holds {listing(arrays)}.")
-            return from_array(values, str(path), _read_array(arrays[ends[0]], path))
+            return with_ends(key, arrays, lambda name: _read_array(arrays[name], path), str(path))
 
 
 def _read_array(array: Any, path: Path) -> NDArray[Any]:
