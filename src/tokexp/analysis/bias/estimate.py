@@ -59,7 +59,7 @@ def estimate_from_scores(
         used = rules.filter("used")
         found = fit_jump(used["token"].to_numpy(), used["mean_logprob"].to_numpy(), at)
         if kind != "placebo" and rules["in_vocabulary"].all():
-            found = Fit(found.rules_in, reason=_why_no_rule_outside(width))
+            found = Fit(found.rules_in, reason=_why_no_rule_outside(settings, width))
         return _row(kind, at, width, found)
 
     reach = analysis.window if analysis.window is not None else int((~scored["in_vocabulary"]).sum())
@@ -80,7 +80,9 @@ def _placebos(in_vocabulary: pl.DataFrame, width: int) -> list[tuple[int, int]]:
     return [(cutoff, width) for cutoff in cutoffs if width and cutoff - width >= first]
 
 
-def _why_no_rule_outside(width: int | None) -> str:
+def _why_no_rule_outside(settings: Settings, width: int | None) -> str:
+    if not settings.tokenizer.stages:
+        return f"tokenizer={settings.tokenizer.name} has no merges to compare. Choose a family that has."
     if not width:
         return "No rule was trained past the cutoff. Set analysis.window to a number above 0."
     return (
