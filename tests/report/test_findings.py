@@ -1,4 +1,6 @@
+import dataclasses
 import io
+import json
 from types import SimpleNamespace
 
 import polars as pl
@@ -9,12 +11,16 @@ from hypothesis import strategies as st
 from support.report import replace
 from tokexp.report.answer import Cost, answer, pareto_front
 from tokexp.report.bias import bias_panels
+from tokexp.report.bias_overview import bias_overview
 from tokexp.report.distortion import rate_distortion
 from tokexp.report.merges import merge_panels
 from tokexp.report.results import Spread, Study
+from tokexp.report.samples import sample_panels
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
+from tokexp.report.windows import window_overview
 from tokexp.report.wording import figure
+from tokexp.store.bias import read_estimates, write_estimate
 
 
 def only_dataset(runs):
@@ -72,6 +78,82 @@ def test_losing_text_does_not_win(job, text):
     section = answer(only_dataset(runs))
     assert section.cards[0].setting == "tokenizer=byte"
     assert any("<unk> in 1 setting" in note for note in section.notes)
+
+
+def test_lossy_settings_are_marked_wherever_they_look_best(job, text):
+    grid = [("word", 500, 10, 0.4), ("subword", 500, 25, 0.001), ("byte", 500, 30, 0), ("byte", 600, 28, 0)]
+    runs = [
+        job({"tokenizer": family, "vocab_size": size}, n, {"test/unknown_share": lost, "train/vocab_size": size}, text)
+        for family, size, n, lost in grid
+    ]
+    section = answer(only_dataset(runs))
+    assert any(note.startswith("With tokenizer=subword,word line ends") for note in section.notes)
+    assert not any("line ends" in note for note in answer(only_dataset(runs[2:])).notes)
+    others, _, lossy = panel(section.panels, "Tokens against vocabulary").figure["data"]
+    assert (others["y"], lossy["y"]) == ([0.28, 0.3], [0.1])
+    section = trends(only_dataset(runs))
+    assert section.notes[0].endswith(": tokenizer=word vocab_size=500.")
+    assert [row[0] for row in panel(section.panels, "Heat").figure["data"][0]["text"]] == [
+        "0.1000*",
+        "0.2500",
+        "0.3000",
+    ]
+
+
+def test_of_equal_settings_a_card_names_the_one_that_ranks_first(job):
+    grid = [(300, 100, 50), (400, 100, 50), (500, 500, 20)]
+    runs = [job({"vocab_size": size}, tokens, {"train/vocab_size": reached}) for size, reached, tokens in grid]
+    assert answer(only_dataset(runs)).cards[1].setting == "vocab_size=300"
+
+
+def test_a_sweep_of_the_window_shows_the_extraction_and_no_flat_trends(job):
+    runs = [
+        job({"analysis.window": w}, 100, {"analysis/windowed": 2 * w, "analysis/filtered": kept, "analysis/oov": w})
+        for w, kept in ((0, 0), (10, 19), (100, 175))
+    ]
+    shares, counts = window_overview(only_dataset(runs)).panels
+    assert [shares.figure["data"][0][axis] for axis in "xy"] == [[10, 100], [90, 75]]
+    assert counts.table.rows[2][:4] == ["100", "200", "175", "100"]
+    assert not trends(only_dataset(runs)).panels
+    assert not window_overview(only_dataset(runs[:1])).panels
+
+
+def with_fits(run, **columns):
+    estimate = read_estimates(run.folder)["ngram"]
+    return dataclasses.replace(estimate, fits=estimate.fits.with_columns(**columns))
+
+
+def test_the_users_own_scores_stand_beside_the_runs(job, text):
+    runs = [job({"vocab_size": size}, 30, {"analysis/bias": size / 1000}, text) for size in (500, 600)]
+    for run, nats in zip(runs, (2.0, 3.0), strict=True):
+        write_estimate(run.folder, "scores-gpt", with_fits(text, estimate=nats))
+    lines = panel(bias_overview(only_dataset(runs)).panels, "Bias against vocab_size").figure["data"]
+    assert [(it["name"], it["y"]) for it in lines] == [("scorer=ngram", [0.5, 0.6]), ("scorer=scores-gpt", [2, 3])]
+
+    (runs[1].folder / "bias/scores-gpt/fits.parquet").write_text("{")
+    assert "damaged" in panel(bias_overview(only_dataset(runs)).panels, "Estimates").table.rows[-1][-1]
+
+
+def test_estimates_at_one_cutoff_get_a_row_each_and_say_if_they_are_approximate(job):
+    found = {"analysis/bias": 1.0, "analysis/bias_stderr": 0.5, "analysis/bias_approximate": True}
+    runs = [job({"analysis.bias.scorer": "ngram", "lookahead": span}, 100, found) for span in (2, 4)]
+    section = bias_overview(only_dataset(runs))
+    assert section.panels[0].figure["layout"]["yaxis"]["ticktext"] == ["lookahead=2", "lookahead=4"]
+    assert "approximations" in section.notes[0]
+
+
+@pytest.mark.parametrize(("nats", "stderr", "is_doubted"), [(1.0, 0.4, True), (0.7, 0.4, False), (1e-14, 1e-15, False)])
+def test_a_jump_at_a_placebo_is_named_beside_the_estimate(job, text, nats, stderr, is_doubted):
+    run = job({}, 30, like=text)
+    write_estimate(run.folder, "ngram", with_fits(text, estimate=nats, stderr=stderr))
+    assert ("3 of 3 placebo cutoffs" in bias_panels(Study([run]).jobs[0])[0].cards[0].note) == is_doubted
+
+
+def test_the_colours_of_shapes_span_the_bins_that_they_hold(job):
+    run, shape = job({}, 100), {"token": 9, "count": 1, "cells": [[0, 0, 21], [1, 0, 24]]}
+    replace(run.folder / "sample.json", json.dumps({"dimensions": ["x"], "shapes": [shape]}).encode())
+    colours = sample_panels(Study([run]).jobs[0])[0].figure["layout"]["coloraxis"]
+    assert (colours["cmin"], colours["cmax"]) == (21, 24)
 
 
 def test_a_cached_job_is_not_the_fastest(job):
@@ -151,6 +233,7 @@ def test_the_stage_counts_are_the_runs_and_a_cut_table_says_so(text):
     [
         *[(None, None, "–"), (0, None, "0"), (12.0, None, "12"), (1234567.0, None, "1,234,567")],
         *[(3.14159, 0.0123, "3.142 ± 0.012"), (-0.5, None, "-0.5000"), (1.234e-7, None, "1.23e-07")],
+        (0.00999999, None, "0.01000"),
     ],
 )
 def test_figures_keep_four_digits(value, deviation, expected):

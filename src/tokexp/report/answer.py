@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from tokexp.report import figures
 from tokexp.report.panels import Card, Panel, Section, Table
-from tokexp.report.results import MAX_UNKNOWN_SHARE, Dataset, Setting, Spread, grouped
+from tokexp.report.results import LOSES_TEXT, MAX_UNKNOWN_SHARE, Dataset, Setting, Spread, grouped
 from tokexp.report.wording import count, figure, percent, value_of
 
 MAX_RANKED = 200
 # Two runs with one tolerance differ a little in their error. That is no reason to prefer either.
 SAME_ERROR = 1.05
+_PALE = "#b4bcc8"
 _CHEAPEST = {
     "vocabulary": "Best at the smallest vocabulary",
     "error": "Best at the smallest error",
@@ -78,7 +79,8 @@ def _cards(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> list[Card]:
     cards = [Card(f"Fewest {dataset.rate_name}", shown(best.rate), best.label, note, "good")]
     for cost, front in fronts.items():
         least = _mean(cost, front[0]) * (SAME_ERROR if cost.name == "error" else 1)
-        cheapest = next((setting for setting in reversed(front) if _mean(cost, setting) <= least), front[0])
+        cheap = [setting for setting in front if _mean(cost, setting) <= least] or front[:1]
+        cheapest = min(cheap, key=lambda setting: setting.rate.mean)  # among equals, the one that ranks first
         if cheapest.rate.mean > best.rate.mean:
             note = f"{percent(cheapest.rate.mean / best.rate.mean - 1)} more tokens. "
             note += f"{_sentence(cost.title)}: {figure(_mean(cost, cheapest))}"
@@ -116,6 +118,12 @@ def _caveats(dataset: Dataset) -> list[str]:
         notes.append(
             f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
         )
+    if len({setting.loses_whitespace for setting in dataset.settings}) > 1:
+        families = sorted({setting.values["tokenizer"] for setting in dataset.settings if setting.loses_whitespace})
+        notes.append(
+            f"With tokenizer={','.join(families)} line ends and runs of whitespace become single spaces. "
+            "That saves tokens, which the other families spend to give the exact text back."
+        )
     errors = [error.mean for setting in dataset.settings if (error := setting.spread(f"{dataset.split}/rmse"))]
     if errors and max(errors) > min(errors) * SAME_ERROR:
         notes.append(
@@ -149,15 +157,13 @@ def _front_panel(dataset: Dataset, cost: Cost, front: list[Setting], count_of_pa
 
     priced, on_front = [setting for setting in dataset.settings if cost.of(setting)], set(front)
     line = {"color": figures.BLUE, "shape": "hv", "width": 1.5}
+    others = [setting for setting in priced if setting not in on_front]
     traces = [
-        trace(
-            "other settings",
-            [s for s in priced if s not in on_front],
-            "#b4bcc8",
-            marker={"color": "#b4bcc8", "size": 7},
-        ),
+        trace("other settings", [s for s in others if not s.loses_text], _PALE, marker={"color": _PALE, "size": 7}),
         trace("Pareto front", front, figures.BLUE, mode="lines+markers", line=line, marker={"size": 9}),
     ]
+    if lossy := [setting for setting in others if setting.loses_text]:  # unmarked, they would seem to beat the front
+        traces.append(trace(LOSES_TEXT, lossy, figures.ORANGE, marker={"color": figures.ORANGE, "symbol": "x"}))
     x_axis = figures.value_axis(cost.title, [_mean(cost, setting) for setting in priced])
     return Panel(
         f"Tokens against {cost.title}",
@@ -194,6 +200,8 @@ def _ranking(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> Panel:
         for rank, setting, front_names in listed
     ]
     note = "A setting is on a Pareto front if no other needs fewer tokens at the same or a lower cost."
+    if any(setting.loses_text for setting in dataset.settings):
+        note += f" One with {LOSES_TEXT} competes only for error."
     if dataset.is_real_valued:
         note += " Errors are in normalised units."
     if len(grouped(dataset.jobs, lambda job: job.number("train/threads"))) > 1:

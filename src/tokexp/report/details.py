@@ -46,7 +46,7 @@ def _most_telling(dataset: Dataset) -> list[Job]:
     ranked = dataset.settings
     settings = [group[0] for key in dataset.keys for group in alike(ranked, [key])]
     settings += [setting for cost in costs(dataset) for setting in pareto_front(ranked, cost)] + ranked
-    scored = [job for job in dataset.jobs if any(job.run.folder.glob("bias/scores-*"))]
+    scored = [job for job in dataset.jobs if job.has_users_scores]
     firsts = [setting.jobs[0] for setting in settings]
     return list(dict.fromkeys([*(setting.jobs[0] for setting in ranked[:1]), *scored, *firsts, *dataset.jobs[:1]]))
 
@@ -83,5 +83,6 @@ def _metrics(job: Job) -> Panel:
 
 def _choices(job: Job) -> Panel:
     keys = dict.fromkeys(["vocab_size", *changed_from_defaults(job.run.settings)])
-    rows = [[key, value_of(key, job.values[key], is_whole=True)] for key in keys]
+    unused = () if job.run.settings.data.is_real_valued else ("quantizer", "encoder")
+    rows = [[key, value_of(key, job.values[key], is_whole=True)] for key in keys if key not in unused]
     return Panel("Settings", "Other keys have their defaults.", table=Table(["key", "value"], rows, ["setting"] * 2))

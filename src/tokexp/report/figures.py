@@ -17,6 +17,7 @@ MAX_LINES = len(COLOURS)
 BLUE, ORANGE = COLOURS[:2]
 INK, GREY, FAINT = "#1c2430", "#8a94a3", "#e8ebf0"
 DASHES = ("solid", "dot", "dash", "dashdot")
+Z_95 = 1.96
 HEAT = [[0, "#eef5fb"], [1, "#4a9fd4"]]
 
 
@@ -75,6 +76,10 @@ def guide(name: str, x: Sequence[float], y: Sequence[float], **options: Any) -> 
 def error_bars(spreads: Sequence[Spread], shade: str) -> dict[str, Any]:
     lengths = [spread.deviation for spread in spreads]
     return {"type": "data", "array": lengths, "visible": any(lengths), "color": shade, "thickness": 1.2, "width": 3}
+
+
+def intervals(standard_errors: Sequence[float], shade: str) -> dict[str, Any]:
+    return {"type": "data", "array": [Z_95 * error for error in standard_errors], "color": shade, "thickness": 1.2}
 
 
 def _legend_height(traces: Sequence[Trace]) -> int:

@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 import tokexp
 from tokexp.files import atomic_file
 from tokexp.report.answer import answer, shown
-from tokexp.report.bias import bias_overview
+from tokexp.report.bias_overview import bias_overview
 from tokexp.report.details import Detail, details
 from tokexp.report.distortion import rate_distortion
 from tokexp.report.listing import all_jobs, problems, state_of
@@ -19,6 +19,7 @@ from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
+from tokexp.report.windows import window_overview
 from tokexp.report.wording import count
 from tokexp.store.run import Run
 
@@ -62,7 +63,8 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 
 
 def _sections(dataset: Dataset) -> list[Section]:
-    sections = [build(dataset) for build in (answer, rate_distortion, bias_overview, trends, thread_scaling)]
+    builders = (answer, rate_distortion, bias_overview, window_overview, trends, thread_scaling)
+    sections = [build(dataset) for build in builders]
     return [section for section in sections if section.panels or section.cards or section.notes]
 
 

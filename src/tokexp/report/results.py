@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tokexp.errors import InputError
 from tokexp.report.wording import describe
 from tokexp.settings.flat import flatten
-from tokexp.store import layout
+from tokexp.store import bias
 from tokexp.store.run import Run
 from tokexp.store.study import varying_keys
 
@@ -20,8 +20,10 @@ Item = TypeVar("Item")
 
 _PLACE_KEYS = ("data.path", "data.test_path")  # the fingerprint stands for these, since files move
 _READING_KEYS = ("data", "data.holdout", "data.key", "data.columns", "data.episode_column", "data.unit")
-MAX_UNKNOWN_SHARE = 0.01
 _REPEAT_KEYS = ("seed", "threads", "repeats", "cache")
+_WHITESPACE_LOSERS = ("characters", "words")  # atomizers
+MAX_UNKNOWN_SHARE = 0.01
+LOSES_TEXT = f"over {MAX_UNKNOWN_SHARE:.0%} <unk>"
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -50,6 +52,10 @@ class Job:
     @property
     def split(self) -> str:
         return "test" if "test/tokens" in self.run.metrics else "train"
+
+    @cached_property
+    def has_users_scores(self) -> bool:
+        return any((self.run.folder / bias.FOLDER).glob(f"{bias.EXTERNAL_PREFIX}*"))
 
     @property
     def rate(self) -> float | None:
@@ -101,6 +107,10 @@ class Setting:
     def loses_text(self) -> bool:
         """Such a setting saves tokens by writing <unk>, which must not make it the winner."""
         return any((job.number(f"{job.split}/unknown_share") or 0) > MAX_UNKNOWN_SHARE for job in self.jobs)
+
+    @property
+    def loses_whitespace(self) -> bool:
+        return self.jobs[0].run.settings.atomizer in _WHITESPACE_LOSERS
 
     @cached_property
     def seconds(self) -> Spread | None:
@@ -183,9 +193,8 @@ class Study:
             self.damage[run] = str(error)
             return False
         try:
-            for name in (layout.TOKENIZER, layout.MERGES) if run.status == "finished" else ():
-                if run.was_edited(name):
-                    raise layout.damaged(run.folder / name, "it does not match its checksum")
+            if run.status == "finished":
+                run.require_intact_tokenizer()
         except InputError as error:
             self.damage[run] = str(error)  # its metrics still count
         return True

@@ -29,7 +29,7 @@ def sample_panels(job: Job) -> list[Panel]:
         note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
         panels.append(Panel(f"A {split} sample, by token", note, tokens=tokens, width="full"))
     shapes = sample.get("shapes", [])
-    top_bin = max((int(cell[2]) for shape in shapes for cell in shape["cells"]), default=0)
+    bins = [int(cell[2]) for shape in shapes for cell in shape["cells"]]
     rows = {
         "The most used tokens": shapes[:MAX_SHAPES],
         "The next most used that span several steps": shapes[MAX_SHAPES:],
@@ -37,13 +37,13 @@ def sample_panels(job: Job) -> list[Panel]:
     note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
     if job.run.settings.data.is_real_valued and job.run.settings.quantizer.is_dct:
         note += " With this quantizer, the steps are frequencies."
-    panels += [_shapes(heading, note, row[:MAX_SHAPES], names, top_bin) for heading, row in rows.items() if row]
+    panels += [_shapes(heading, note, row[:MAX_SHAPES], names, bins) for heading, row in rows.items() if row]
     if sample.get("trajectory"):
         panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
     return panels
 
 
-def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[str], top_bin: int) -> Panel:
+def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[str], all_bins: list[int]) -> Panel:
     dimensions = list(range(len(names)))
     if len(names) > 2 * MAX_DIMENSIONS:
         dimensions = sorted({cell[1] for shape in shapes for cell in shape["cells"]})[: 2 * MAX_DIMENSIONS]
@@ -72,7 +72,8 @@ def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[s
         "colorscale": "Viridis",
         "colorbar": {"thickness": 10, "outlinewidth": 0, "title": {"text": "bin"}},
     }
-    colours |= {"cmin": 0, "cmax": max(top_bin, 1)}
+    # Common tokens hold a few neighbouring bins, which a scale from 0 would paint alike.
+    colours |= {"cmin": min(all_bins), "cmax": max(*all_bins, min(all_bins) + 1)}
     height = 100 + max(15 * len(dimensions), 70)
     chart = figures.plot(traces, {}, y_axis, height, coloraxis=colours, annotations=titles, **layout)
     chart["layout"]["margin"]["t"] = 40

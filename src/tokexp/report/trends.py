@@ -1,34 +1,47 @@
 """How the results follow the keys that were swept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tokexp.report import figures
 from tokexp.report.answer import shown
 from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Panel, Section
-from tokexp.report.results import Dataset, Setting, Spread, alike
+from tokexp.report.results import LOSES_TEXT, Dataset, Setting, Spread, alike
 from tokexp.report.wording import by_keys, describe, figure, legend_name, value_of
 
 MAX_LABELLED_CELLS = 120
+MAX_NAMED = 4
 _FIRST_KEYS = ("vocab_size", "lookahead", "tokenizer")
 
 
 def trends(dataset: Dataset) -> Section:
-    keys = sorted(dataset.keys, key=lambda key: (*_FIRST_KEYS, key).index(key))
-    if len(dataset.settings) < 2:
+    keys = [key for key in dataset.keys if not key.startswith("analysis.")]  # those change no token
+    keys.sort(key=lambda key: (*_FIRST_KEYS, key).index(key))
+    if len(dataset.settings) < 2 or not keys:
         return Section("What each key changes", [])
     name = "bytes_per_token" if dataset.is_text else "compression"
-    metric, title = f"{dataset.split}/{name}", "bytes per token" if dataset.is_text else "compression"
-    panels = [_trend(dataset, metric, title, key, keys) for key in keys[:1]]
+    title, unit = name.replace("_", " "), "" if dataset.is_text else " (atoms per token)"
+
+    def against(key: str, metric: str, title: str, unit: str) -> Panel | None:
+        y_title = f"{dataset.split_name} {title}{unit}"
+        return trend(dataset, lambda setting: setting.spread(f"{dataset.split}/{metric}"), title, y_title, key, keys)
+
+    panels = [against(keys[0], name, title, unit)]
     if len(keys) > 1:
         panels.append(_heat_map(dataset, keys))
-    panels += [_trend(dataset, metric, title, key, keys) for key in keys[1:]]
+    panels += [against(key, name, title, unit) for key in keys[1:]]
     if dataset.is_text:
-        panels.append(_trend(dataset, f"{dataset.split}/fertility", "fertility (tokens per word)", keys[0], keys))
+        panels.append(against(keys[0], "fertility", "fertility", " (tokens per word)"))
     if dataset.split == "test":
         panels.append(_train_against_test(dataset, name, title, keys))
-    return Section("What each key changes", list(filter(None, panels)))
+    return Section("What each key changes", list(filter(None, panels)), notes=_losses(dataset))
+
+
+def _losses(dataset: Dataset) -> list[str]:
+    lossy = [setting.label for setting in dataset.settings if setting.loses_text]
+    more = f" and {len(lossy) - MAX_NAMED} more" if len(lossy) > MAX_NAMED else ""
+    return [f"These look better than they are, with {LOSES_TEXT}: {'; '.join(lossy[:MAX_NAMED])}{more}."] * bool(lossy)
 
 
 def levels(settings: Sequence[Setting], key: str) -> list[Any]:
@@ -45,8 +58,11 @@ def lines_of(settings: Sequence[Setting], keys: Sequence[str]) -> list[list[Sett
     return sorted(groups, key=lambda group: [order[key].index(group[0].values[key]) for key in keys])
 
 
-def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str]) -> Panel | None:
-    measured = {setting: spread for setting in dataset.settings if (spread := setting.spread(metric))}
+def trend(
+    dataset: Dataset, measure: Callable[[Setting], Spread | None], title: str, y_title: str, key: str, keys: list[str]
+) -> Panel | None:
+    """`measure` against `key`, with a line for each choice of the other `keys`."""
+    measured = {setting: spread for setting in dataset.settings if (spread := measure(setting))}
     if not measured:
         return None
     settings = list(measured)
@@ -80,7 +96,6 @@ def _trend(dataset: Dataset, metric: str, title: str, key: str, keys: list[str])
         else figures.named_axis(key, [value_of(key, value) for value in values])
     )
     heading = f"{title.capitalize()} against {key}" + by_keys(line_keys)
-    y_title = f"{dataset.split_name} {title}" + (" (atoms per token)" if title == "compression" else "")
     return Panel(heading, note, figures.plot(traces, x_axis, figures.axis(y_title), showlegend=bool(line_keys)))
 
 
@@ -101,14 +116,15 @@ def _heat_map(dataset: Dataset, keys: list[str]) -> Panel:
         **{"hoverinfo": "text", "hoverongaps": False, "xgap": 2, "ygap": 2},
         **{"colorscale": figures.HEAT, "reversescale": True, "colorbar": {"thickness": 10, "outlinewidth": 0}},
     }
+    note = f"{dataset.rate_name.capitalize()}; darker is fewer. {_best_over(rest, 'cell')}"
     if len(rows) * len(columns) <= MAX_LABELLED_CELLS:
-        labels = [[figure(cell.rate.mean) if cell else "" for cell in row] for row in cells]
+        labels = [[figure(cell.rate.mean) + "*" * cell.loses_text if cell else "" for cell in row] for row in cells]
+        note += f" A star marks {LOSES_TEXT}." * any(cell.loses_text for row in cells for cell in row if cell)
         trace |= {"text": labels, "texttemplate": "%{text}", "textfont": {"color": figures.INK}}
     x_axis, y_axis = (
         figures.named_axis(key, [value_of(key, value) for value in values])
         for key, values in ((x_key, columns), (y_key, rows))
     )
-    note = f"{dataset.rate_name.capitalize()}; darker is fewer. {_best_over(rest, 'cell')}"
     return Panel(f"Heat map of {y_key} × {x_key}", note, figures.plot([trace], x_axis, y_axis))
 
 

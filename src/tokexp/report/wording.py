@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -47,12 +48,17 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     if not 1e-4 <= size < 1e15:
         return f"{value:.3g}" + (f" ± {deviation:.2g}" if deviation else "")
     is_whole = isinstance(value, int) or (value.is_integer() and (size >= 100 or not deviation))
-    decimals = 0 if is_whole else max(0, 3 - math.floor(math.log10(size)))
+    decimals = 0 if is_whole else max(0, 3 - math.floor(math.log10(float(f"{size:.4g}"))))
     return f"{value:,.{decimals}f}" + (f" ± {deviation:,.{decimals}f}" if deviation else "")
 
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
+
+
+def without_repeats(reasons: Sequence[str | None]) -> list[str | None]:
+    """For a table's column, where a long reason would fill every row."""
+    return ["As above." if reason and reason == above else reason for above, reason in pairwise([None, *reasons])]
 
 
 def count(number: int, noun: str) -> str:
