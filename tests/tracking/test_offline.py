@@ -86,6 +86,19 @@ def test_a_long_table_keeps_the_rules_nearest_to_the_cutoff(server, make_run, mo
     assert [row[0] for row in json.loads(table.read_text())["data"]] == list(range(297, 303))
 
 
+def test_the_artifact_holds_every_table(server, make_run):
+    run = make_run(tokenizer="char")
+    log_run(run)
+    staged = {path.read_bytes() for path in run.folder.glob("wandb/**/staging/*")}
+    assert {path.read_bytes() for path in run.folder.glob("*.parquet")} < staged
+
+
+def test_a_run_is_named_as_its_overrides_are_typed(make_run):
+    run = make_run()
+    run.provenance["swept_keys"] = ["tokenizer", "lookahead", "cache"]
+    assert content.display_name(run) == "0 tokenizer=byte lookahead=null cache=true"
+
+
 def test_damage_is_a_warning_and_leaves_no_run(server, make_run, caplog):
     run = make_run()
     (run.folder / "extraction.parquet").write_bytes(b"PAR1")

@@ -10,11 +10,13 @@ import pytest
 import tokexp
 from support.command import COMMAND
 from tokexp.cli.main import run as command
+from tokexp.settings import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run
 from tokexp.tracking import log_run, needs_logging
 from tokexp.tracking.receipt import run_id
+from tokexp.tracking.sync import sync_runs
 
 ONLINE = {"wandb.mode": "online"}
 
@@ -126,6 +128,19 @@ def test_a_moved_sweep_syncs_once_and_names_what_failed(server, make_run, tmp_pa
     assert command(["sync", str(moved / "1")]) == 0
     assert "1 already uploaded" in capsys.readouterr().out
     assert server.calls == []
+
+
+@pytest.mark.parametrize("mode", ["offline", "online"])
+def test_a_run_that_changes_is_updated_in_the_project_that_it_was_sent_to(server, tmp_path, mode):
+    job = Job(folder=str(tmp_path), settings=make_settings({"wandb.mode": mode}), sweep="test", number=0)
+    attempt.record_failure(job, attempt.Failure(cause="first"))
+    assert not any(sync.cause for sync in sync_runs([Run(tmp_path, job)], {"project": "paper"}, include_disabled=False))
+    attempt.record_failure(job, attempt.Failure(cause="second"))
+    log_run(Run(tmp_path, job))
+    (outcome,) = sync_runs([Run(tmp_path, job)], {}, include_disabled=False)
+    assert outcome.state == ("uploaded" if mode == "offline" else "already uploaded")
+    (logged,) = server.runs.values()
+    assert (logged["project"], logged["summary"]["error"]) == ("paper", "second")
 
 
 def test_a_refused_sync_keeps_the_offline_run(server, make_run, capsys):

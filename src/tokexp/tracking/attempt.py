@@ -32,6 +32,8 @@ def record(run: Run, settings: WandbSettings, *, online: bool) -> Receipt:
             _remove(_run_folders(home, ids) - earlier)
             raise
         _remove(earlier)
+        if previous and not online:
+            receipt = receipt.model_copy(update={"upload": previous.upload})
         receipt.save(run)
         return receipt
 
@@ -59,7 +61,9 @@ def _write(results: content.Results, settings: WandbSettings, *, online: bool) -
             results.log(tracked)
         exit_code = int(run.status != "finished")
         upload = (
-            Upload(server=session.server(), entity=tracked.entity, project=tracked.project, url=tracked.url)
+            Upload(
+                server=session.server(), entity=tracked.entity, project=tracked.project, url=tracked.url, results=digest
+            )
             if online
             else None
         )

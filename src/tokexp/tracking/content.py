@@ -1,5 +1,6 @@
 """What a wandb run shows of a run folder."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from tokexp.settings.flat import flatten
 from tokexp.store import layout
 from tokexp.store.bias import read_estimates
 from tokexp.store.run import Run
+from tokexp.tracking.receipt import BIAS_FILES
 from tokexp.tracking.session import sdk
 
 CURVE_POINTS = 200
@@ -19,15 +21,22 @@ TABLE_ROWS = 10_000  # wandb cuts a table here; the artifact holds the whole one
 CURVE_AXIS = "curve/vocab_size"
 
 _ARTIFACT_FILES = (layout.CONFIG, layout.PROVENANCE, layout.METRICS, layout.TOKENIZER, layout.MERGES)
-_ARTIFACT_EXTRAS = ("extraction.parquet", "curve.parquet", "usage.parquet", "sample.json", "bias/[!.]*/*")
+_ARTIFACT_EXTRAS = (
+    *("extraction.parquet", "curve.parquet", "usage.parquet", "vocabulary.parquet"),
+    *("sample.json", "profile.json", BIAS_FILES),
+)
 
 
 def display_name(run: Run) -> str:
     if run.number is None:
         return run.sweep_name
     values = flatten(run.settings)
-    swept = " ".join(f"{key}={values.get(key)}" for key in run.swept_keys)
+    swept = " ".join(f"{key}={_as_typed(values.get(key))}" for key in run.swept_keys)
     return f"{run.number} {swept}".strip()[:128]
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -43,9 +52,7 @@ class Results:
     def read(cls, run: Run) -> Self:
         if run.status != "finished":
             return cls(run, [], {}, {})
-        for name in (layout.TOKENIZER, layout.MERGES):
-            if run.was_edited(name):
-                raise layout.damaged(run.folder / name, "it does not match its checksum")
+        run.require_intact_tokenizer()
         metrics, cutoff = dict(run.metrics), run.settings.cutoff
         tables = {"extraction": nearest_rules(run.extraction, cutoff, TABLE_ROWS)}
         for name, estimate in read_estimates(run.folder).items():

@@ -8,7 +8,7 @@ from tokexp.errors import InputError
 from tokexp.store.run import Run
 from tokexp.tracking import session
 from tokexp.tracking.attempt import record
-from tokexp.tracking.receipt import Receipt
+from tokexp.tracking.receipt import Receipt, earlier_place
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def _upload(run: Run) -> bool:
     if time.monotonic() < _offline_until:
         return False
     try:
-        record(run, run.settings.wandb, online=True)
+        record(run, run.settings.wandb.model_copy(update=earlier_place(run)), online=True)
     except InputError:  # damage to the folder, and no fault of the server
         raise
     except Exception as error:

@@ -11,6 +11,7 @@ from tokexp.store import layout
 from tokexp.store.run import Run
 
 FOLDER = "wandb"  # the SDK's own choice, below the folder that it is given
+BIAS_FILES = "bias/[!.]*/*"  # not those of an estimate that is still being written
 _FILE = "tokexp.json"
 
 
@@ -19,13 +20,14 @@ class Upload(Section):
     entity: str
     project: str
     url: str
+    results: str  # the digest of what the server got
 
 
 class Receipt(Section):
     format_version: int = layout.FORMAT_VERSION
     run_id: str
     results: str
-    upload: Upload | None = None  # None while the run is only offline
+    upload: Upload | None = None  # the last one, which later offline runs keep
 
     @classmethod
     def of(cls, run: Run) -> Self | None:
@@ -41,6 +43,12 @@ class Receipt(Section):
         write_text(run.folder / FOLDER / _FILE, self.model_dump_json(indent=1) + "\n")
 
 
+def earlier_place(run: Run) -> dict[str, str]:
+    """The wandb settings that lead to the run's upload, if it has one: `tokexp sync` may have sent it elsewhere."""
+    upload = receipt.upload if (receipt := Receipt.of(run)) else None
+    return {"entity": upload.entity, "project": upload.project} if upload else {}
+
+
 def run_id(run: Run) -> str:
     """The same for every attempt at a job and every copy of its folder, so that the server holds it once."""
     return xxhash.xxh3_64_hexdigest(f"{run.sweep_name}/{run.number}".encode())
@@ -49,5 +57,5 @@ def run_id(run: Run) -> str:
 def results_digest(run: Run) -> str:
     """Changes when a failed job is run again, or a bias estimate is added."""
     outcome = run.folder / (layout.METRICS if run.status == "finished" else layout.FAILURE)
-    paths = [outcome, *sorted(run.folder.glob("bias/[!.]*/*"))]
+    paths = [outcome, *sorted(run.folder.glob(BIAS_FILES))]
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in paths))

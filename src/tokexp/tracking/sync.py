@@ -14,7 +14,7 @@ from tokexp.settings.tracking import WandbSettings
 from tokexp.store.run import Run
 from tokexp.tracking import session
 from tokexp.tracking.attempt import record
-from tokexp.tracking.receipt import Receipt, Upload
+from tokexp.tracking.receipt import Receipt, Upload, earlier_place, results_digest
 
 State = Literal["uploaded", "already uploaded", "not run", "disabled", "failed"]
 
@@ -36,17 +36,15 @@ def sync_runs(runs: Iterable[Run], changes: Mapping[str, Any], *, include_disabl
             continue
         try:
             values = run.settings.model_dump()
-            receipt = Receipt.of(run)
-            upload = receipt.upload if receipt and receipt.is_current(run) else None
+            upload = receipt.upload if (receipt := Receipt.of(run)) else None
+            is_current = upload is not None and upload.results == results_digest(run)
         except (InputError, OSError) as damage:
             yield Outcome(run, "failed", cause=str(damage))
             continue
-        earlier = receipt.upload if receipt else None
-        place = {"entity": earlier.entity, "project": earlier.project} if earlier else {}
-        settings = parse_settings(values | {"wandb": values["wandb"] | place | dict(changes)}).wandb
-        if upload and (upload.server, upload.entity, upload.project) == _place(settings):
+        settings = parse_settings(values | {"wandb": values["wandb"] | earlier_place(run) | dict(changes)}).wandb
+        if upload and is_current and (upload.server, upload.entity, upload.project) == _place(settings):
             yield Outcome(run, "already uploaded", upload)
-        elif settings.mode == "disabled" and not (include_disabled or earlier):
+        elif settings.mode == "disabled" and not (include_disabled or upload):
             yield Outcome(run, "disabled")
         else:
             if not server_answers:
