@@ -92,14 +92,26 @@ def test_help_config_and_completion(tmp_path, monkeypatch, capsys):
         assert run(["-sc", "query=bash"]) == 0 and capsys.readouterr().out.strip() == offered
 
 
+def test_a_single_run_warns_of_a_key_that_it_ignores(tmp_path):
+    assert "ignores quantizer.scale" in tokexp("vocab_size=300", "quantizer.scale=3", QUIET, cwd=tmp_path).stderr
+
+
 def test_a_sweep_does_not_read_its_own_output(tmp_path):
     (tmp_path / "book.txt").write_text("one line\nand another\n")
     tokexp("-m", "data=text", "data.path=.", "vocab_size=260", "seed=0,1", QUIET, cwd=tmp_path)
 
 
+FEWER_JOBS = {
+    "action_families": ["vocab_size=512"],
+    "rate_distortion": ["quantizer.tolerance=0.125", "data.stride=30"],
+    "text_families": ["vocab_size=512"],
+}
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
 def test_each_experiment_runs(tmp_path, name):
-    tokexp("-m", f"experiment={name}", "repeats=1", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
+    arguments = [f"experiment={name}", *FEWER_JOBS.get(name, []), "repeats=1", QUIET, "hydra.sweep.dir=out"]
+    assert "ignores" not in tokexp("-m", *arguments, cwd=tmp_path).stderr
     assert set(pl.read_parquet(tmp_path / "out" / "summary.parquet")["status"]) == {"finished"}
 
 

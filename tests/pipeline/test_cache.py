@@ -47,6 +47,14 @@ def test_a_smaller_vocabulary_gets_what_it_would_have_trained(run, walks, family
     assert first_difference(alone, after) is None
 
 
+def test_kept_data_repeats_the_warnings_of_its_reading(run, walks, caplog, monkeypatch):
+    settings = walks | {"data.columns": ["x"]}
+    run(settings)
+    monkeypatch.setattr(sources, "load_split", None)
+    run(settings)
+    assert sum("makes no use of data.columns" in message for message in caplog.messages) == 2
+
+
 def test_a_reused_result_has_no_times_and_does_no_work(run, walks, monkeypatch):
     run(walks)
     monkeypatch.delattr(sources, "load_split")

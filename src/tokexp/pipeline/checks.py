@@ -1,8 +1,15 @@
 """What can be said of settings before any data is read."""
 
+import logging
+from collections.abc import Iterable, Sequence
+
 from tokexp.errors import InputError
 from tokexp.settings import Settings
+from tokexp.settings.compose import GROUPS
+from tokexp.settings.flat import changed_from_defaults
 from tokexp.tokenizer.registry import find_atomizer, find_stage
+
+log = logging.getLogger(__name__)
 
 
 def check_settings(settings: Settings) -> None:
@@ -18,6 +25,13 @@ def is_prefix_stable(settings: Settings) -> bool:
     if settings.analysis.window is None:  # it then keeps all of an imported table, which no cut would
         return False
     return all(find_stage(stage).is_prefix_stable(settings) for stage in settings.tokenizer.stages)
+
+
+def warn_of_idle_keys(grid: Sequence[Settings], swept_keys: Iterable[str] = ()) -> None:
+    """Keys that were set and that no job reads. Say, a tolerance beside a DCT's scale would pass for a bound."""
+    changed = {key for settings in grid for key in changed_from_defaults(settings)} - {*GROUPS, *swept_keys}
+    if idle := [key for key in sorted(changed) if all(ignores(settings, key) for settings in grid)]:
+        log.warning("With this data, family and quantizer, tokexp ignores %s.", ", ".join(idle))
 
 
 def ignores(settings: Settings, key: str) -> bool:

@@ -1,6 +1,11 @@
 """Loading, quantizing and training, each through the cache."""
 
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from logging.handlers import BufferingHandler
 
 import numpy as np
 import polars as pl
@@ -18,6 +23,8 @@ from tokexp.settings import Settings
 from tokexp.stages.base import REACHED
 from tokexp.tokenizer.parts import TokenizerParts
 
+log = logging.getLogger(__name__)
+
 
 def open_cache(settings: Settings, fingerprint: dict[str, str], *, enabled: bool) -> Cache:
     reading = settings.data.model_dump(exclude={"path", "test_path", "chunk", "stride"})
@@ -30,10 +37,14 @@ def load_split(settings: Settings, cache: Cache) -> Split:
     entry = cache.entry("loaded")
     with entry.locked():
         if (kept := entry.read()) is not None:
+            for warning in kept.part("reading").values["warnings"]:
+                log.warning("%s", warning)
             return Split(_unpack(kept.part("train")), _unpack(kept.part("test")) if "test" in kept.values else None)
-        split = sources.load_split(settings.data, settings.seed)
-        sides = {"train": split.train, "test": split.test}
-        entry.write(lambda: Bundle.nest(**{name: _pack(side) for name, side in sides.items() if side is not None}))
+        with _warnings_of_sources() as records:
+            split = sources.load_split(settings.data, settings.seed)
+            reading = Bundle({"warnings": [record.getMessage() for record in records]})
+        sides = {name: side for name, side in (("train", split.train), ("test", split.test)) if side is not None}
+        entry.write(lambda: Bundle.nest(reading=reading, **{name: _pack(side) for name, side in sides.items()}))
         return split
 
 
@@ -75,6 +86,16 @@ def training_identity(settings: Settings) -> object:
         settings.lookahead,
         None if is_prefix_stable(settings) else [settings.vocab_size, settings.analysis.window],
     ]
+
+
+@contextmanager
+def _warnings_of_sources() -> Iterator[list[logging.LogRecord]]:
+    logger, handler = logging.getLogger(sources.__name__), BufferingHandler(sys.maxsize)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
 
 
 def _preparation(settings: Settings) -> object:

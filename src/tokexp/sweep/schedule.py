@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from tokexp.pipeline.checks import check_settings, ignores, is_prefix_stable
+from tokexp.pipeline.checks import check_settings, ignores, is_prefix_stable, warn_of_idle_keys
 from tokexp.pipeline.reuse import training_identity
 from tokexp.settings import Settings
 from tokexp.store.plan import Plan
@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 def check_grid(grid: Sequence[Settings], swept_keys: Sequence[str]) -> None:
     for settings in grid:
         check_settings(settings)
+    warn_of_idle_keys(grid, swept_keys)
     for key in swept_keys:
         blind = {_blind_to(settings, key) for settings in grid if ignores(settings, key)}
         if blind:

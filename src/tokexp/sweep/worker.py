@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tokexp.errors import InputError
-from tokexp.pipeline.checks import check_settings
+from tokexp.pipeline.checks import check_settings, warn_of_idle_keys
 from tokexp.pipeline.job import run_job
 from tokexp.store import layout
 from tokexp.store.plan import Job
@@ -29,6 +29,7 @@ from tokexp.sweep.isolation import INTERRUPTED, report_warnings
 
 def check(job: Job) -> None:
     check_settings(job.settings)
+    warn_of_idle_keys([job.settings])
 
 
 def run(job: Job) -> object:
