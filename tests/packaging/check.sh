@@ -6,7 +6,7 @@ work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-"$checkout/.venv/bin/python" -m venv env
+"${PYTHON:-python3}" -m venv env
 pip=(env/bin/python -m pip --quiet)
 export PIP_CONSTRAINT="$checkout/constraints.txt" TOKEXP_CACHE_DIR="$work/cache"
 "${pip[@]}" install build
@@ -22,12 +22,12 @@ run_demo() {
 
 # pip installs an sdist by building its wheel, so one compilation checks both.
 "${pip[@]}" wheel --no-deps --wheel-dir dist dist/tokexp-*.tar.gz
-"${pip[@]}" install dist/tokexp-*.whl
+"${pip[@]}" install --no-compile dist/tokexp-*.whl
 run_demo
 
-# Without OpenMP, as with Apple's compiler.
+# Without OpenMP, as with Apple's compiler. Unoptimised, which compiles sooner.
 "${pip[@]}" install --no-cache-dir --config-settings cmake.define.CMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON \
-  "git+file://$checkout"
+  --config-settings cmake.build-type=Debug "git+file://$checkout"
 run_demo 2>&1 | tee git.log
 grep -q "built without OpenMP" git.log
 grep -q "\"git_commit\": \"$(git -C "$checkout" rev-parse HEAD)\"" demo/0/provenance.json
