@@ -15,11 +15,14 @@ Ends = NDArray[np.int64]
 
 
 def ends_of(lengths: Sequence[int] | NDArray[np.integer[Any]]) -> Ends:
-    return np.cumsum(lengths, dtype=np.int64)
+    return np.asarray(lengths, np.int64).cumsum()
 
 
 def lengths_of(ends: Ends) -> NDArray[np.int64]:
-    return np.diff(ends, prepend=0)
+    """Several times quicker than np.diff on the few ends of one call of encode."""
+    lengths = ends.astype(np.int64)
+    lengths[1:] -= ends[:-1]
+    return lengths
 
 
 def starts_of(ends: Ends) -> NDArray[np.int64]:
@@ -153,6 +156,8 @@ class IdSequences:
     def from_lists(cls, batch: Sequence[Any]) -> Self:
         """Check and pack a caller's sequences. Whether an id is in the vocabulary is the decoder's to say."""
         arrays = [_id_array(ids, index) for index, ids in enumerate(batch)]
+        if len(arrays) == 1:  # a policy decodes one chunk at a time, where each numpy call counts
+            return cls(arrays[0], np.array([len(arrays[0])], np.int64))
         return cls(np.concatenate([np.empty(0, np.int32), *arrays]), ends_of([len(array) for array in arrays]))
 
     def to_lists(self) -> list[list[int]]:
@@ -167,6 +172,6 @@ def _id_array(ids: Any, index: int) -> NDArray[np.int32]:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(f"Sequence {index} is not a flat list of integer ids. Pass what encode returned.")
     narrow = array.astype(np.int32)
-    if (changed := np.flatnonzero(narrow != array)).size:
+    if (changed := (narrow != array).nonzero()[0]).size:
         raise InputError(f"Sequence {index}, position {changed[0]}: id {array[changed[0]]} is not in the vocabulary.")
     return narrow

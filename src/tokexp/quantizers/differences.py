@@ -53,13 +53,14 @@ class Differences:
     def values(self, levels: Levels, ends: Ends, context: Floats) -> Floats:
         points = levels
         for _ in range(self.order):
-            points = np.cumsum(points, axis=0)
+            points = points.cumsum(axis=0)
             if len(ends) > 1:
                 points[ends[0] :] -= np.repeat(points[ends[:-1] - 1], np.diff(ends), axis=0)
         with np.errstate(all="ignore"):
             values: Floats = self._origin(context, ends) + points * self.spacing
-        if (far := (points >= _FAR) | (points <= -_FAR)).any():
-            bits = np.minimum(np.abs(points[far]).view(np.uint64) - _FAR, _LARGEST_BITS)
+        sizes = np.abs(points).view(np.uint64)
+        if np.count_nonzero(far := sizes >= _FAR):
+            bits = np.minimum(sizes[far] - _FAR, _LARGEST_BITS)
             values[far] = np.sign(points[far]) * bits.view(np.float64)
         return values
 
@@ -67,8 +68,10 @@ class Differences:
         """What levels of zero decode to."""
         if self.order == 0:
             return self.start
+        if self.order == 1 and len(ends) == 1:
+            return context[:, -1]  # broadcasts over the steps
         lengths = lengths_of(ends)
-        last = np.repeat(context[:, -1], lengths, axis=0)
+        last = context[:, -1].repeat(lengths, axis=0)
         if self.order == 1:
             return last
         velocity = np.repeat(context[:, -1] - context[:, -2], lengths, axis=0)

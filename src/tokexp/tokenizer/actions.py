@@ -52,7 +52,8 @@ class ActionTokenizer(Tokenizer):
         return self.encode_batch([x], context=[context])[0]
 
     def decode(self, ids: Sequence[int], *, context: Any = None, active_dims: ActiveDims = None) -> Floats:
-        return self.decode_batch([ids], context=[context], active_dims=[active_dims])[0]
+        active = active_mask(active_dims, self.quantizer.width)[None]
+        return self.decode_chunks(IdSequences.from_lists([ids]), self._pack_contexts([context], active), active)[0]
 
     def encode_batch(self, xs: Iterable[Any], *, context: Iterable[Any] | None = None) -> list[list[int]]:
         """`context` has one entry for each input."""
@@ -141,7 +142,7 @@ class ActionTokenizer(Tokenizer):
         for index, context in enumerate(contexts):
             if context is not None:
                 packed[index] = _last_steps(context, index, width)
-        if (bad := ~np.isfinite(packed) & active[:, None]).any():
+        if not (finite := np.isfinite(packed)).all() and (bad := ~finite & active[:, None]).any():
             index, _, dimension = np.argwhere(bad)[0]
             raise InputError(
                 f"Context {index}, dimension {dimension} is not finite. Give the true steps before the chunk; "

@@ -51,7 +51,7 @@ def active_masks(active_dims: ActiveDims | Sequence[ActiveDims], count: int, wid
         return np.tile(active_mask(each, width), (count, 1))
     if len(each) != count:
         raise InputError(f"active_dims has {len(each)} entries for {count} sequences. Give one list, or one for each.")
-    return np.stack([active_mask(one, width) for one in each])
+    return np.array([active_mask(one, width) for one in each], bool)
 
 
 def pack_cells(episodes: Iterable[Any], bins: NDArray[np.int64]) -> Cells:
