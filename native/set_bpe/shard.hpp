@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <type_traits>
 #include <vector>
 
 #include "core/crew.hpp"
@@ -25,6 +26,24 @@ class Counters {
  private:
   std::unique_ptr<uint32_t, void (*)(void*)> values_;
 };
+
+// Adds the weight to the counter of each id less the origin. Ids are read in groups: where a load may not pass an
+// earlier store, as in many virtual machines, reading them one by one would make the whole run one chain of waits.
+template <class Id>
+void count_each(Span<const Id> ids, uint32_t origin, uint32_t weight, uint32_t* counters) {
+  size_t at = 0;
+  const auto count_groups = [&](auto size) {
+    for (; at + size <= ids.size; at += size) {
+      uint32_t group[size];
+      for (size_t one = 0; one < size; ++one) group[one] = ids[at + one] - origin;
+      for (uint32_t& id : group) asm volatile("" : "+r"(id));  // or the compiler moves the loads between the stores
+      for (const uint32_t id : group) counters[id] += weight;
+    }
+  };
+  count_groups(std::integral_constant<size_t, 8>());
+  count_groups(std::integral_constant<size_t, 4>());
+  count_groups(std::integral_constant<size_t, 1>());
+}
 
 // One thread's means for a census.
 struct Tally {

@@ -65,7 +65,7 @@ class SpatialShard final : public Shard {
     for_each_row(occurrences_.rows_of(token, tally.rows), tally.pacer, [&](Row row, uint32_t weight) {
       const Id* ids = &grid_[row * width];
       if (tally.lists_touched) std::copy(ids + first, ids + width, std::back_inserter(tally.touched));
-      add_to(counters, {ids + first, width - first}, weight);
+      count_each<Id>({ids + first, width - first}, 0, weight, counters);
     });
   }
 
@@ -77,16 +77,11 @@ class SpatialShard final : public Shard {
       Id* ids = &grid_[row * width];
       ids[kept] = static_cast<Id>(child);
       ids[freed] = hole;
-      add_to(counters, {ids, width}, weight);
+      count_each<Id>({ids, width}, 0, weight, counters);
     });
   }
 
  private:
-  static void add_to(uint32_t* counters, Span<const Id> ids, uint32_t weight) {
-#pragma GCC unroll 4
-    for (const Id id : ids) counters[id] += weight;
-  }
-
   Token empty(size_t slot) const { return first_empty_ + static_cast<Token>(slot); }
 
   template <class Visit>

@@ -48,7 +48,7 @@ class TemporalShard final : public Shard {
           if (counters[one - origin]++ == 0) tally.touched.push_back(one - origin);
         }
       } else {
-        count(run, origin, counters);
+        count_each(run, origin, 1, counters);
       }
       tally.pacer.advance(run.size + 1);
     }
@@ -66,17 +66,12 @@ class TemporalShard final : public Shard {
         replace(roots[replaced] + rule.offset, rule.right, hole_);
       }
       const Span<const Token> run = rows_between(root - around_.reach, root + ahead);
-      count(run, origin_of(root), counters);
+      count_each(run, origin_of(root), 1, counters);
       pacer.advance(run.size);
     }
   }
 
  private:
-  static void count(Span<const Token> run, uint32_t origin, uint32_t* counters) {
-#pragma GCC unroll 4
-    for (const Token one : run) ++counters[one - origin];
-  }
-
   Token entry(Row row, Token token) const { return static_cast<Token>(row * around_.stride + token); }
   uint32_t origin_of(Row root) const { return (root - around_.reach) * around_.stride; }
 
