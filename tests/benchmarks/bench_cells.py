@@ -172,7 +172,7 @@ def report_scale():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", action="store_true", help="also train on 20 million steps")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=15)
     arguments, folder, cores = parser.parse_args(), harness.data_folder(), limits.usable_cores()
     sys.dont_write_bytecode = True
     sys.path.append(str(folder / "yardstick"))
