@@ -9,7 +9,6 @@ namespace {
 constexpr size_t kGrain = 1 << 16;
 constexpr size_t kPollEvery = 1 << 20;
 constexpr size_t kMostDensePairs = 1 << 20;
-constexpr Position kUnlisted = ~Position{0};
 
 struct Tally {
   int64_t count = 0;

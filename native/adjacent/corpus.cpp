@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kBefore = 0, kAfter = 1;
 constexpr size_t kPrefetchDistance = 24;
-constexpr Position kUnlisted = ~Position{0};
 
 // The matches that repay a thread. A corpus that fits in the cache merges faster, and loses more by moving between
 // cores.

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kShort = 32;
 // The queue numbers up to three matches an atom with 32 bits.
 constexpr size_t kLongest = 1'000'000'000;
-constexpr uint32_t kPollEvery = 1 << 16;
+constexpr uint32_t kWorkPerPoll = 1 << 16;
 
 }  // namespace
 
@@ -77,7 +77,7 @@ void Encoder::encode_long(Span<const Token> atoms, Scratch& scratch, std::vector
     nodes[after].previous = at;
     nodes[at].rank = after < size ? rank_of(nodes[at].token, right) : kNoRank;
     if (nodes[at].rank != kNoRank) scratch.queue.push({nodes[at].rank, at});
-    if (++work % kPollEvery == 0 && monitor) monitor->poll();
+    if (++work % kWorkPerPoll == 0 && monitor) monitor->poll();
   };
   for (uint32_t at = 0; at < size; ++at) {
     nodes[at].token = atoms[at];

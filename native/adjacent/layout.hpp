@@ -18,6 +18,8 @@ struct WeightedSequences {
 
 using Position = uint32_t;
 
+inline constexpr Position kUnlisted = ~Position{0};  // in place of the start of a list that is not kept
+
 // Stands before and after each sequence, and for the token that never merges.
 inline constexpr Token kGap = -1;
 

@@ -5,11 +5,10 @@
 #include "actions/search.hpp"
 #include "bindings/convert.hpp"
 
+namespace tokexp::actions {
 namespace {
 
-using namespace tokexp;
-using namespace tokexp::actions;
-using namespace tokexp::bindings;
+using namespace bindings;
 
 template <class T>
 Rows<T> rows_of(const Array<T>& values, const Array<int64_t>& ends) {
@@ -22,12 +21,6 @@ py::tuple to_matrix(OwnedRows<T>&& rows, size_t columns) {
   const auto count = static_cast<py::ssize_t>(rows.values.size() / columns);
   return py::make_tuple(to_array(std::move(rows.values)).reshape({count, static_cast<py::ssize_t>(columns)}),
                         to_array(std::move(rows.ends)));
-}
-
-template <class Work>
-auto without_gil(Work&& work) {
-  const py::gil_scoped_release released;
-  return work();
 }
 
 }  // namespace
@@ -88,3 +81,5 @@ PYBIND11_MODULE(actions, module) {
         return to_tuple(without_gil([&] { return self.run(cell_rows, residual_rows, plain, threads, monitor); }));
       });
 }
+
+}  // namespace tokexp::actions

@@ -6,18 +6,11 @@
 #include "adjacent/trainer.hpp"
 #include "bindings/convert.hpp"
 
+namespace tokexp::adjacent {
 namespace {
 
-using namespace tokexp;
-using namespace tokexp::adjacent;
-using namespace tokexp::bindings;
+using namespace bindings;
 using namespace pybind11::literals;
-
-template <class Work>
-auto without_gil(Work&& work) {
-  const py::gil_scoped_release release;
-  return work();
-}
 
 Reserve python_reserve(py::handle reserve) {
   return [reserve](int64_t bytes) {
@@ -102,3 +95,5 @@ PYBIND11_MODULE(adjacent, module) {
   bind_trainer(module);
   bind_flat(module);
 }
+
+}  // namespace tokexp::adjacent

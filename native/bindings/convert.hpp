@@ -68,4 +68,10 @@ inline void translate_input_errors() {
   });
 }
 
+template <class Work>
+auto without_gil(Work&& work) {
+  const py::gil_scoped_release released;
+  return work();
+}
+
 }  // namespace tokexp::bindings

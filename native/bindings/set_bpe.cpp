@@ -6,11 +6,10 @@
 #include "set_bpe/encoder.hpp"
 #include "set_bpe/training.hpp"
 
+namespace tokexp::set_bpe {
 namespace {
 
-using namespace tokexp;
-using namespace tokexp::bindings;
-using namespace tokexp::set_bpe;
+using namespace bindings;
 
 // Borrows the arrays, so they must outlive it.
 Corpus corpus_of(const py::array& values, const Array<int64_t>& ends) {
@@ -26,12 +25,6 @@ Corpus corpus_of(const py::array& values, const Array<int64_t>& ends) {
     refuse("Cells must be a contiguous array of int8, int16 or int32.");
   }
   return corpus;
-}
-
-template <class Work>
-auto without_gil(Work work) {
-  const py::gil_scoped_release released;
-  return work();
 }
 
 py::tuple to_python(const Training& training) {
@@ -76,8 +69,9 @@ PYBIND11_MODULE(set_bpe, module) {
          const Options& options, const py::object& progress, int lookahead) {
         const Corpus corpus = corpus_of(values, ends);
         Monitor monitor = python_monitor(progress);
-        return to_python(without_gil(
-            [&] { return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor); }));
+        return to_python(without_gil([&] {
+          return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor);
+        }));
       },
       py::arg("values"), py::arg("ends"), py::arg("bins"), py::arg("rules"), py::arg("options"), py::arg("progress"),
       py::arg("lookahead"));
@@ -109,3 +103,5 @@ PYBIND11_MODULE(set_bpe, module) {
         return to_array(codec.decoder.token_cells(token)).reshape({-1, 3});
       });
 }
+
+}  // namespace tokexp::set_bpe

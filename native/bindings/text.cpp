@@ -7,11 +7,10 @@
 #include "text/text_decoder.hpp"
 #include "text/text_encoder.hpp"
 
+namespace tokexp::text {
 namespace {
 
-using namespace tokexp;
-using namespace tokexp::bindings;
-using namespace tokexp::text;
+using namespace bindings;
 
 Block block_of(const py::bytes& data, const Array<int64_t>& ends) { return {std::string_view(data), view(ends)}; }
 
@@ -150,7 +149,9 @@ PYBIND11_MODULE(text, module) {
       .def("encode_one", encode_one);
 
   py::class_<TextDecoder>(module, "Decoder")
-      .def(py::init(
-          [](const py::bytes& data, const Array<int64_t>& ends) { return TextDecoder(block_of(data, ends)); }))
+      .def(
+          py::init([](const py::bytes& data, const Array<int64_t>& ends) { return TextDecoder(block_of(data, ends)); }))
       .def("decode", decode);
 }
+
+}  // namespace tokexp::text

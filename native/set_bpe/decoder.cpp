@@ -12,7 +12,7 @@ namespace {
 constexpr int32_t kUncovered = -2;
 constexpr int32_t kMaxListedCells = 128;
 constexpr size_t kMaxListedInAll = 1 << 22;
-constexpr int64_t kCellsPerJob = 1 << 16;
+constexpr int64_t kDecodedPerJob = 1 << 16;
 
 template <class... Parts>
 [[noreturn]] void refuse_id(size_t sequence, size_t position, const Parts&... problem) {
@@ -144,7 +144,7 @@ void Decoder::decode(const IdBatch& batch, const std::vector<int64_t>& step_ends
   std::vector<size_t> job_starts{0};
   for (size_t sequence = 0; sequence < step_ends.size(); ++sequence) {
     const int64_t steps = step_ends[sequence] - step_ends[job_starts.back()];
-    if (steps * width >= kCellsPerJob) job_starts.push_back(sequence);
+    if (steps * width >= kDecodedPerJob) job_starts.push_back(sequence);
   }
   job_starts.push_back(step_ends.size());
 

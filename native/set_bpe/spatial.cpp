@@ -11,7 +11,7 @@
 namespace tokexp::set_bpe {
 namespace {
 
-constexpr size_t kPrefetchAhead = 12;
+constexpr size_t kPrefetchRows = 12;
 
 // A grid with a row for each distinct step, in which a token stands in its slot. An empty place holds a number past
 // all tokens, so counting needs no branch. Each dimension has its own, or the additions would wait for each other.
@@ -87,7 +87,7 @@ class SpatialShard final : public Shard {
   template <class Visit>
   void for_each_row(Span<const Row> rows, Pacer& pacer, Visit visit) const {
     for (size_t at = 0; at < rows.size; ++at) {
-      const Row soon = rows[std::min(at + kPrefetchAhead, rows.size - 1)];
+      const Row soon = rows[std::min(at + kPrefetchRows, rows.size - 1)];
       __builtin_prefetch(&grid_[soon * width_]);
       __builtin_prefetch(&grid_[soon * width_ + width_ - 1]);
       __builtin_prefetch(&weights_[soon]);

@@ -10,7 +10,7 @@
 namespace tokexp::set_bpe {
 namespace {
 
-constexpr size_t kPrefetchAhead = 8;
+constexpr size_t kPrefetchRoots = 8;
 
 // The live tokens lie in one array, row after row, each as row * stride + token (modulo 2^32). The tokens near a
 // root are therefore one run of the array, and subtracting one number turns each into its index of the Neighbourhood.
@@ -88,10 +88,10 @@ class TemporalShard final : public Shard {
   // In two steps, since where a run starts is itself far away in memory.
   // Inlined by force, or gcc drops the call as having no effect.
   __attribute__((always_inline)) void prefetch(Span<const Row> roots, size_t at, int first, int last) const {
-    const Row later = roots[std::min(at + 2 * kPrefetchAhead, roots.size - 1)];
+    const Row later = roots[std::min(at + 2 * kPrefetchRoots, roots.size - 1)];
     __builtin_prefetch(&starts_[later + first]);
     __builtin_prefetch(&starts_[later + last + 1]);
-    const Row soon = roots[std::min(at + kPrefetchAhead, roots.size - 1)];
+    const Row soon = roots[std::min(at + kPrefetchRoots, roots.size - 1)];
     const Span<const Token> run = rows_between(soon + first, soon + last);
     // A fixed number of cache lines, of 16 tokens each, since the run's own length would be a branch to mispredict.
     const size_t lines = std::min<size_t>(per_row_ * (last - first + 1) / 256 + 2, 16);

@@ -27,7 +27,7 @@ run_demo
 
 # Without OpenMP, as with Apple's compiler. Unoptimised, which compiles sooner.
 "${pip[@]}" install --no-cache-dir --config-settings cmake.define.CMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON \
-  --config-settings cmake.build-type=Debug "git+file://$checkout"
+  --config-settings cmake.build-type=None --config-settings cmake.define.CMAKE_UNITY_BUILD=ON "git+file://$checkout"
 run_demo 2>&1 | tee git.log
 grep -q "built without OpenMP" git.log
 grep -q "\"git_commit\": \"$(git -C "$checkout" rev-parse HEAD)\"" demo/0/provenance.json

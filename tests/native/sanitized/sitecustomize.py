@@ -2,7 +2,7 @@
 
 import os
 import sys
-from importlib.machinery import PathFinder
+from importlib.util import spec_from_file_location
 
 
 class SanitizedModules:
@@ -10,10 +10,7 @@ class SanitizedModules:
     def find_spec(name, path=None, target=None):
         if not name.startswith("tokexp._native."):
             return None
-        spec = PathFinder.find_spec(name, [os.environ["TOKEXP_SANITIZED_MODULES"]])
-        if spec is None:
-            raise ModuleNotFoundError(f"The sanitized build has no {name}", name=name)
-        return spec
+        return spec_from_file_location(name, os.environ["TOKEXP_SANITIZED_MODULES"])
 
 
 sys.meta_path.insert(0, SanitizedModules)
