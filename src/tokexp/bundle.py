@@ -1,8 +1,6 @@
 """Plain values and arrays: the one form in which fitted state is stored and cached. It never holds a pickle."""
 
 import json
-import zipfile
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,5 +43,5 @@ class Bundle:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = {name: archive[name] for name in archive.files}
             return Bundle(json.loads(arrays.pop(_VALUES).tobytes()), arrays)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        except Exception as error:  # zipfile, its codecs and numpy raise all sorts for damaged input
             raise InputError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

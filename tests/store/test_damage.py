@@ -108,6 +108,33 @@ def test_a_pickle_is_not_loaded(folder):
         tokexp.load(folder)
 
 
+def test_a_bundle_with_any_byte_changed_is_refused_or_has_no_wrong_value(tmp_path):
+    path = tmp_path / "state.npz"
+    Bundle({"size": 3}, {"bins": np.arange(3)}).save(path)
+    data, causes = path.read_bytes(), set()
+    for place in range(len(data)):
+        for bits in (1, 12, 14):  # these reach the zip's flag for encryption, and bzip2 and LZMA as its method
+            path.write_bytes(data[:place] + bytes([data[place] ^ bits]) + data[place + 1 :])
+            try:
+                bundle = Bundle.load(path)
+            except tokexp.InputError as refusal:
+                causes.add(type(refusal.__cause__))
+            else:
+                assert bundle.values == {"size": 3}
+                assert all(array.tolist() == [0, 1, 2] for array in bundle.arrays.values())
+    assert RuntimeError in causes
+
+
+@pytest.mark.parametrize("cutoff", [None, 150.5, True])
+def test_a_cutoff_that_is_no_integer_is_refused(folder, cutoff):
+    bundle = Bundle.load(folder / "tokenizer.npz")
+    bundle.values["tokenizer"]["cutoff"] = cutoff
+    bundle.save(folder / "tokenizer.npz")
+    sign(folder)
+    with pytest.raises(tokexp.InputError, match="its cutoff is"):
+        tokexp.load(folder)
+
+
 def mutate_value(value, rng):
     if isinstance(value, dict | list) and value and rng.random() < 0.9:
         key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))

@@ -40,6 +40,8 @@ class TokenizerParts:
     @staticmethod
     def from_bundle(bundle: Bundle) -> "TokenizerParts":
         head = bundle.part("tokenizer").values
+        if type(head["cutoff"]) is not int:
+            raise ValueError(f"its cutoff is {head['cutoff']!r}")
         return TokenizerParts(
             head["atomizer"],
             bundle.part("alphabet"),
