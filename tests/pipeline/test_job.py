@@ -40,6 +40,9 @@ def test_an_early_stop_is_said(tmp_path, walks, caplog):
     assert run.metrics["train/vocab_size"] == run.merges["token"].max() + 1 < 100_000
     assert run.metrics["analysis/window_complete"] is False
     assert "stopped early" in caplog.text and "0 of its 256 out-of-vocab rules" in caplog.text
+    assert "tokenizer.min_count" not in caplog.text
+    run_here(tmp_path / "rare", walks | {"vocab_size": 100_000, "tokenizer.min_count": 5})
+    assert "Lower tokenizer.min_count" in caplog.text
 
 
 def test_the_smallest_size_that_an_error_states_works(tmp_path, walks):

@@ -110,10 +110,11 @@ def reaches_limit(atom_count: int, merges: pl.DataFrame, settings: Settings) -> 
 def warn_if_short(trained: Trained, reached: int, settings: Settings) -> None:
     if reached < settings.vocab_size and trained.stop_reason != NO_STAGES:
         log.warning(
-            "The merges stopped early (%s), at %d tokens of vocab_size=%d.",
+            "The merges stopped early (%s), at %d tokens of vocab_size=%d.%s",
             trained.stop_reason,
             reached,
             settings.vocab_size,
+            " Lower tokenizer.min_count for more." if trained.stop_reason == "min_count" else "",
         )
     if not runtime.HAS_OPENMP and settings.thread_count > 1:
         log.warning("tokexp was built without OpenMP, so it runs on one thread.")
