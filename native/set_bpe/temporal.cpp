@@ -107,6 +107,19 @@ class TemporalShard final : public Shard {
   size_t per_row_;  // tokens, in sixteenths
 };
 
+// The replay is as large as the tilings. It ends here, so that the shards' lists can take its memory.
+std::vector<Tiling> tile_shards(const Corpus& corpus, const Vocabulary& vocabulary, int gap, const Options& options,
+                                Crew& crew, Figures& counters) {
+  const Stopwatch watch;
+  const Replay replay(corpus, vocabulary, gap, crew);
+  counters["read_seconds"] = watch.seconds();
+  const auto shares = replay.deal(choose_shards(vocabulary, options, replay.tokens(), counters));
+  std::vector<Tiling> tilings(shares.size());
+  crew.for_each(static_cast<int64_t>(shares.size()),
+                [&](int64_t index, int) { tilings[index] = replay.join(shares[index]); });
+  return tilings;
+}
+
 Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew,
                Figures& counters) {
   int64_t longest = 1;
@@ -118,14 +131,11 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead
   const Neighbourhood around{reach, Neighbourhood::stride_for(hole + 1)};
   static_assert(3LL * kMaxSpan * (kMaxTokens + 3 * kStrideUnit) < 1LL << 32, "an index fits in 32 bits");
 
-  const Stopwatch watch;
-  const Replay replay(corpus, vocabulary, reach, crew);
-  counters["read_seconds"] = watch.seconds();
-  const auto shares = replay.deal(choose_shards(vocabulary, options, replay.tokens(), counters));
-  Ground ground{Shards(shares.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
-  crew.for_each(static_cast<int64_t>(shares.size()), [&](int64_t index, int) {
+  std::vector<Tiling> tilings = tile_shards(corpus, vocabulary, reach, options, crew, counters);
+  Ground ground{Shards(tilings.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
+  crew.for_each(static_cast<int64_t>(tilings.size()), [&](int64_t index, int) {
     ground.shards[index] =
-        std::make_unique<TemporalShard>(replay.join(shares[index]), vocabulary.size(), around, hole, crew);
+        std::make_unique<TemporalShard>(std::move(tilings[index]), vocabulary.size(), around, hole, crew);
   });
   for (const auto& shard : ground.shards) {
     for (Token token = 0; token < vocabulary.size(); ++token) ground.instances[token] += shard->live(token);
