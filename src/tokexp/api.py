@@ -51,7 +51,7 @@ def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
 
 def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
     from tokexp import sources
-    from tokexp.sources.recording import as_array
+    from tokexp.actions.readers.recording import as_array
 
     if isinstance(data, os.PathLike | Mapping | bytes) or not isinstance(data, Iterable):
         raise InputError(
@@ -67,7 +67,7 @@ def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
     if not len(items):
         raise InputError("There is nothing to train on. Give at least one string or episode.")
     if isinstance(items[0], str):
-        from tokexp.sources.text import documents_from
+        from tokexp.text.readers.documents import documents_from
 
         if bins is not None:
             raise InputError("bins is for integer arrays, and the data is text. Leave it out.")

@@ -16,7 +16,7 @@ from tokexp.pipeline import training
 from tokexp.settings import make_settings
 from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.sources import cells_from, episodes_from
-from tokexp.sources.text import documents_from
+from tokexp.text.readers.documents import documents_from
 
 SEEDS = st.integers(0, 10**6)
 

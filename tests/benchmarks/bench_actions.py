@@ -12,7 +12,7 @@ import yaml
 from harness import data_folder, print_table, print_target
 
 from tokexp import sources
-from tokexp.analysis.action_metrics import evaluate_actions
+from tokexp.actions.metrics import evaluate_actions
 from tokexp.pipeline import training
 from tokexp.resources import EXPERIMENTS
 from tokexp.settings import make_settings

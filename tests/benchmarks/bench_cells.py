@@ -14,10 +14,10 @@ import harness
 import numpy as np
 
 from tokexp import limits
-from tokexp.corpus import Cells
+from tokexp.actions.corpus import Cells
+from tokexp.actions.families.set_bpe import SetTokenizer
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
-from tokexp.tokenizer.set_bpe import SetTokenizer
 
 LARGE = ("drawer", "synthetic")
 STAGES = ("spatial", "temporal")

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from harness import data_folder, in_fresh_process, measure, median_seconds, print_table
 
-from tokexp.corpus import Cells
+from tokexp.actions.corpus import Cells
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
 from tokexp.tokenizer.registry import find_atomizer

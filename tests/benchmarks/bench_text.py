@@ -17,7 +17,7 @@ from harness import data_folder, in_fresh_process, measure, print_table, print_t
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
 from tokexp.settings.tokenizer import GPT2_PATTERN
-from tokexp.sources.text import read_documents
+from tokexp.text.readers.documents import read_documents
 from tokexp.tokenizer.registry import find_atomizer
 
 VOCAB_SIZE = 32_000

@@ -14,7 +14,8 @@ PATH=$(dirname "$PYTHON"):$PATH
 export UBSAN_OPTIONS=print_stacktrace=1 OMP_WAIT_POLICY=passive
 
 # The tests that call native code directly.
-NATIVE_TESTS=(tests/native tests/quantizers tests/stages tests/tokenizer tests/analysis/test_occurrences.py
+NATIVE_TESTS=(tests/native tests/stages tests/actions/{quantizers,families} tests/text/{families,patterns}
+  tests/actions/test_{tokenizer,search,sampling}.py tests/text/test_pretrained.py tests/analysis/test_occurrences.py
   tests/store/test_damage.py)
 
 configure() {

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.command import run_here, write_walks
-from tokexp import quantizers, sources
+from tokexp import sources
+from tokexp.actions import quantizers
 from tokexp.pipeline.cache import cache_bytes, cache_folder, clear_cache
 from tokexp.sweep.compare import first_difference
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.report import replace
+from tokexp.actions.panels.distortion import rate_distortion
 from tokexp.report.answer import Cost, answer, pareto_front
 from tokexp.report.bias import bias_panels
 from tokexp.report.bias_overview import bias_overview
-from tokexp.report.distortion import rate_distortion
 from tokexp.report.merges import merge_panels
 from tokexp.report.results import Spread, Study
 from tokexp.report.samples import sample_panels

@@ -13,7 +13,7 @@ from tokexp.cli import main
 from tokexp.corpus import pieces
 from tokexp.pipeline.data import open_split
 from tokexp.shards import writing
-from tokexp.sources import text_formats
+from tokexp.text.readers import formats as text_formats
 
 LINES = [f"line {number} of the {'long ' * (number % 7)}text\n" for number in range(60)]
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
-from tokexp.sources.text import documents_from
+from tokexp.text.readers.documents import documents_from
 
 # Every class of the GPT-2 pattern in each UTF-8 length, the contractions, and what spells a reserved token.
 FRAGMENTS = [

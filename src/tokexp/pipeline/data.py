@@ -13,7 +13,7 @@ def fingerprint(settings: Settings) -> dict[str, str]:
     """A hash of the content behind each path key that this run reads. Moving the files does not change it."""
     hashes = {f"data.{key}": digest for key, digest in sources.fingerprint(settings.data).items()}
     if "tokenizer.path" in find_atomizer(settings.atomizer).reads and settings.tokenizer.path is not None:
-        from tokexp.tokenizer.pretrained import source_digest
+        from tokexp.text.pretrained import source_digest
 
         hashes["tokenizer.path"] = source_digest(settings.tokenizer.path)
     return hashes

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from tokexp._native import runtime
+from tokexp.actions.corpus import Episodes
 from tokexp.analysis.curve import compression_curve
 from tokexp.analysis.evaluation import Evaluation, Metrics
 from tokexp.analysis.extraction import count_extraction, extract
-from tokexp.corpus import Corpus, Documents, Episodes, Split
+from tokexp.corpus import Corpus, Split
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
 from tokexp.pipeline.checks import check_settings
@@ -22,6 +23,7 @@ from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
 from tokexp.settings import Settings
 from tokexp.store.plan import Job
 from tokexp.store.writer import RunWriter
+from tokexp.text.corpus import Documents
 from tokexp.tokenizer.base import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -73,12 +75,12 @@ def run_job(job: Job) -> Metrics:
 
 def evaluate(tokenizer: Tokenizer, corpus: Corpus, settings: Settings) -> Evaluation:
     if isinstance(corpus, Documents):
-        from tokexp.analysis.text_metrics import evaluate_text
-        from tokexp.tokenizer.text import TextTokenizer
+        from tokexp.text.metrics import evaluate_text
+        from tokexp.text.tokenizer import TextTokenizer
 
         assert isinstance(tokenizer, TextTokenizer)
         return evaluate_text(tokenizer, corpus, settings)
-    from tokexp.analysis.action_metrics import evaluate_actions, evaluate_cells
+    from tokexp.actions.metrics import evaluate_actions, evaluate_cells
 
     if isinstance(corpus, Episodes):
         return evaluate_actions(tokenizer, corpus, settings)

@@ -12,8 +12,9 @@ import polars as pl
 
 from tokexp import merges as merge_table
 from tokexp import sources
+from tokexp.actions.corpus import Cells, Episodes
 from tokexp.bundle import Bundle
-from tokexp.corpus import Cells, Corpus, Episodes, Split
+from tokexp.corpus import Corpus, Split
 from tokexp.pipeline import training
 from tokexp.pipeline.cache import Cache
 from tokexp.pipeline.checks import is_prefix_stable

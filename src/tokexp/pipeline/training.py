@@ -9,12 +9,14 @@ import polars as pl
 
 from tokexp import merges as merge_table
 from tokexp._native import runtime
+from tokexp.actions.corpus import ABSENT, Cells, Episodes
 from tokexp.bundle import Bundle
-from tokexp.corpus import ABSENT, Cells, Corpus, Documents, Episodes
+from tokexp.corpus import Corpus
 from tokexp.errors import InputError
 from tokexp.pipeline import memory
 from tokexp.settings import Settings
 from tokexp.stages.base import REACHED, StageInput
+from tokexp.text.corpus import Documents
 from tokexp.tokenizer.parts import TokenizerParts
 from tokexp.tokenizer.registry import find_atomizer, find_stage
 
@@ -57,7 +59,7 @@ class Trained:
 def prepare(corpus: Corpus, settings: Settings) -> Prepared:
     if isinstance(corpus, Documents):
         return Prepared(corpus, corpus, None)
-    from tokexp import quantizers
+    from tokexp.actions import quantizers
 
     if isinstance(corpus, Episodes):
         quantizer, cells = quantizers.fit(corpus, settings)

@@ -9,11 +9,11 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 import tokexp
+from tokexp.actions.panels.distortion import rate_distortion
 from tokexp.files import atomic_file
 from tokexp.report.answer import answer, shown
 from tokexp.report.bias_overview import bias_overview
 from tokexp.report.details import Detail, details
-from tokexp.report.distortion import rate_distortion
 from tokexp.report.listing import all_jobs, problems, state_of
 from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Study

@@ -21,7 +21,7 @@ def run_inputs(run: Run, others: Iterable[Any] = ()) -> list[Path]:
     data, pretrained = run.settings.data, run.settings.tokenizer.path
     found = []
     if pretrained and Path(pretrained).exists():
-        from tokexp.tokenizer.pretrained.source import locate
+        from tokexp.text.pretrained.source import locate
 
         with suppress(InputError):
             found += locate(pretrained)

@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokexp.corpus import Cells, Corpus, Documents, Ends, Episodes, ends_of, lengths_of, starts_of
+from tokexp.actions.corpus import Cells, Episodes
+from tokexp.corpus import Corpus, Ends, ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
 from tokexp.shards.format import DEFAULT_FIELD, lengths_name
+from tokexp.text.corpus import Documents
 from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.records import encode_records, locate_records
 

@@ -12,7 +12,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import sources
-from tokexp.corpus import ABSENT, Corpus, Documents, Episodes
+from tokexp.actions.corpus import ABSENT, Episodes
+from tokexp.corpus import Corpus
 from tokexp.errors import InputError
 from tokexp.files import atomic_file, atomic_folder
 from tokexp.pipeline.data import open_split
@@ -22,10 +23,11 @@ from tokexp.shards.destination import check_destination, run_inputs
 from tokexp.shards.format import DEFAULT_FIELD, RECORD, Header, lengths_name, shard_name
 from tokexp.shards.tables import field_tables, side_by_side
 from tokexp.sources.loading import input_paths
-from tokexp.sources.text_formats import has_fields
 from tokexp.store import layout
 from tokexp.store.run import Run
 from tokexp.store.writer import checksum
+from tokexp.text.corpus import Documents
+from tokexp.text.readers.formats import has_fields
 
 SPLITS = ("@train", "@test")
 MOVED_KEYS = ("data.path", "data.test_path")  # overrides that go with the run's splits

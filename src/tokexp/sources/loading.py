@@ -7,16 +7,19 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from tokexp.corpus import Cells, Corpus, Documents, Episodes, Split
+from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.readers.demo import demo_episodes
+from tokexp.actions.readers.formats import find_datasets, unread_settings
+from tokexp.actions.readers.joining import join_actions, join_cells
+from tokexp.actions.readers.numpy_files import read_cells
+from tokexp.actions.readers.recording import Recording
+from tokexp.actions.readers.splitting import select, split_episodes
+from tokexp.corpus import Corpus, Split
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
-from tokexp.sources.demo import demo_episodes
-from tokexp.sources.formats import find_datasets, unread_settings
-from tokexp.sources.joining import join_actions, join_cells
-from tokexp.sources.numpy_files import read_cells
 from tokexp.sources.paths import PathSpec, find_files
-from tokexp.sources.recording import Recording, reading
-from tokexp.sources.splitting import select, split_episodes
+from tokexp.sources.reading import reading
+from tokexp.text.corpus import Documents
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ def load_split(data: DataSettings, seed: int) -> Split:
         return _read_both(_path(data), data.test_path, data)
     corpus = _generate(data, seed) if data.is_generated else read_corpus(_path(data), data)
     if isinstance(corpus, Documents):
-        from tokexp.sources.text import split_documents
+        from tokexp.text.readers.documents import split_documents
 
         return split_documents(corpus, data.holdout, seed)
     return split_episodes(corpus, data.holdout, seed)
@@ -37,7 +40,7 @@ def load_split(data: DataSettings, seed: int) -> Split:
 def read_corpus(path: PathSpec, data: DataSettings) -> Corpus:
     """All of `path`, read as the kind of data that `data` names."""
     if data.kind == "text":
-        from tokexp.sources.text import read_documents
+        from tokexp.text.readers.documents import read_documents
 
         return read_documents(path, data)
     if data.is_real_valued:
@@ -61,7 +64,7 @@ def _path(data: DataSettings) -> PathSpec:
 
 def _generate(data: DataSettings, seed: int) -> Corpus:
     if data.kind == "text":
-        from tokexp.sources.text import demo_documents
+        from tokexp.text.readers.documents import demo_documents
 
         return demo_documents(seed)
     return demo_episodes(seed)
@@ -72,7 +75,7 @@ def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
     if data.is_real_valued:
         return [file for file, _ in find_datasets(path, data)]
     if data.kind == "text":
-        from tokexp.sources.text import text_files
+        from tokexp.text.readers.documents import text_files
 
         return text_files(path)
     return find_files(path, [".npz"])

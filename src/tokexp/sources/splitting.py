@@ -1,16 +1,7 @@
-"""The seeded split into training and held-out episodes."""
-
-import logging
-from dataclasses import replace
-from typing import Any, TypeVar
+"""The seeded choice of what is held out."""
 
 import numpy as np
 from numpy.typing import NDArray
-
-from tokexp.corpus import Cells, Episodes, Split, ends_of, lengths_of
-
-logger = logging.getLogger(__name__)
-Steps = TypeVar("Steps", bound=Episodes | Cells)
 
 
 def held_out(count: int, holdout: float, seed: int) -> NDArray[np.bool_]:
@@ -21,22 +12,3 @@ def held_out(count: int, holdout: float, seed: int) -> NDArray[np.bool_]:
         order = np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable")
         mask[order[: min(max(round(holdout * count), 1), count - 1)]] = True
     return mask
-
-
-def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split:
-    """Both sides keep the order of the corpus."""
-    mask = held_out(len(corpus), holdout, seed)
-    if mask.any():
-        return Split(select(corpus, ~mask), select(corpus, mask))
-    if holdout > 0:
-        logger.warning(
-            "The data is a single episode, so nothing is held out. "
-            "Add episodes, or set data.episode_column or data.test_path."
-        )
-    return Split(corpus, None)
-
-
-def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
-    lengths = lengths_of(corpus.ends)
-    values: Any = np.compress(np.repeat(keep, lengths), corpus.values, axis=0)
-    return replace(corpus, values=values, ends=ends_of(lengths[keep]))

@@ -23,8 +23,8 @@ class TokenizerParts:
         tokenizer = find_atomizer(self.atomizer).build(self.alphabet, merges.filter(pl.col("token") < self.cutoff))
         tokenizer.threads = threads
         if self.quantizer is not None:
-            from tokexp.tokenizer.actions import build_action_tokenizer
-            from tokexp.tokenizer.cells import CellTokenizer
+            from tokexp.actions.families.cells import CellTokenizer
+            from tokexp.actions.tokenizer import build_action_tokenizer
 
             if not isinstance(tokenizer, CellTokenizer):
                 raise TypeError(f"the atomizer {self.atomizer} takes no quantized actions")

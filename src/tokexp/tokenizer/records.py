@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import limits
-from tokexp.corpus import Cells, Corpus, Episodes, IdSequences, ends_of, lengths_of
-from tokexp.quantizers.chunks import Cuts, chunk_cells
+from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.quantizers.chunks import Cuts, chunk_cells
+from tokexp.corpus import Corpus, IdSequences, ends_of, lengths_of
 from tokexp.settings.data import DataSettings
 from tokexp.tokenizer.base import Tokenizer
 

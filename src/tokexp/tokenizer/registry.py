@@ -8,21 +8,21 @@ from tokexp.stages.base import Stage
 from tokexp.tokenizer.base import Atomizer
 
 ATOMIZERS = {
-    "set": "tokexp.tokenizer.set_bpe:ATOMIZER",
-    "flat": "tokexp.tokenizer.flat:ATOMIZER",
-    "bytes": "tokexp.tokenizer.byte:ATOMIZER",
-    "characters": "tokexp.tokenizer.subword:CHARACTERS",
-    "words": "tokexp.tokenizer.subword:WORDS",
-    "pretrained": "tokexp.tokenizer.pretrained:ATOMIZER",
+    "set": "tokexp.actions.families.set_bpe:ATOMIZER",
+    "flat": "tokexp.actions.families.flat:ATOMIZER",
+    "bytes": "tokexp.text.families.byte:ATOMIZER",
+    "characters": "tokexp.text.families.subword:CHARACTERS",
+    "words": "tokexp.text.families.subword:WORDS",
+    "pretrained": "tokexp.text.pretrained:ATOMIZER",
 }
 
 STAGES = {
-    "spatial": "tokexp.stages.set_bpe:SPATIAL",
-    "temporal": "tokexp.stages.set_bpe:TEMPORAL",
+    "spatial": "tokexp.actions.families.set_stages:SPATIAL",
+    "temporal": "tokexp.actions.families.set_stages:TEMPORAL",
     "adjacent": "tokexp.stages.adjacent:ADJACENT",
     "rollout": "tokexp.stages.adjacent:ROLLOUT",
-    "phrases": "tokexp.stages.phrases:PHRASES",
-    "imported": "tokexp.stages.imported:IMPORTED",
+    "phrases": "tokexp.text.families.phrases:PHRASES",
+    "imported": "tokexp.text.pretrained.stage:IMPORTED",
 }
 
 

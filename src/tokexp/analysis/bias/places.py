@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp._native import bias as native
-from tokexp.corpus import Corpus, Documents, IdSequences, ends_of, lengths_of
+from tokexp.corpus import Corpus, IdSequences, ends_of, lengths_of
 from tokexp.settings.data import DataSettings
+from tokexp.text.corpus import Documents
 from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.records import encode_records, join_blocks, locate_records
 
@@ -31,8 +32,8 @@ class PlacedIds:
 def place_ids(tokenizer: Tokenizer, corpus: Corpus, data: DataSettings) -> PlacedIds:
     if isinstance(corpus, Documents):
         return _place_text(tokenizer, corpus)
-    from tokexp.tokenizer.actions import ActionTokenizer
-    from tokexp.tokenizer.set_bpe import SetTokenizer
+    from tokexp.actions.families.set_bpe import SetTokenizer
+    from tokexp.actions.tokenizer import ActionTokenizer
 
     sequences = _join(encode_records(tokenizer, corpus, data))
     cells = tokenizer.cells if isinstance(tokenizer, ActionTokenizer) else tokenizer
@@ -52,8 +53,8 @@ def place_ids(tokenizer: Tokenizer, corpus: Corpus, data: DataSettings) -> Place
 
 
 def _place_text(tokenizer: Tokenizer, documents: Documents) -> PlacedIds:
-    from tokexp.tokenizer.byte import ByteTokenizer
-    from tokexp.tokenizer.text import TextTokenizer
+    from tokexp.text.families.byte import ByteTokenizer
+    from tokexp.text.tokenizer import TextTokenizer
 
     assert isinstance(tokenizer, TextTokenizer)
     token_sizes = np.array([len(token) for token in tokenizer.token_bytes()])

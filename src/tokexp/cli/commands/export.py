@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from tokexp.export import export_tokenizer
 from tokexp.shards.destination import check_file, run_inputs
 from tokexp.store.run import Run
+from tokexp.text.export import export_tokenizer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

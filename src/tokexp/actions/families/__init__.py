@@ -1,0 +1,1 @@
+"""The tokenizers of cells, and the stages that only they have."""

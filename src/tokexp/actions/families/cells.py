@@ -1,0 +1,141 @@
+"""What the tokenizers of integer [T, D] matrices share."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp._native import actions as native
+from tokexp.actions.corpus import Cells
+from tokexp.actions.readers.recording import as_array
+from tokexp.actions.sampling import Cursor, check_steps
+from tokexp.corpus import IdSequences, ends_of, pieces
+from tokexp.errors import InputError
+from tokexp.tokenizer.base import Tokenizer
+
+ActiveDims = Sequence[int] | Sequence[bool] | NDArray[Any] | None
+
+
+def listed(items: Iterable[Any], name: str) -> list[Any]:
+    try:
+        each = iter(items)
+    except TypeError:
+        raise InputError(f"{name} is {items!r}, not a list. Give a list or an array.") from None
+    return list(each)
+
+
+def active_mask(active_dims: ActiveDims, width: int) -> NDArray[np.bool_]:
+    """A mask over the dimensions, from their indices or from a mask."""
+    if active_dims is None:
+        return np.ones(width, bool)
+    given = as_array(active_dims, "active_dims")
+    if given.dtype == bool and given.shape == (width,) and given.any():
+        return given
+    is_index_list = given.ndim == 1 and given.size and given.dtype.kind in "iu" and len(np.unique(given)) == given.size
+    if not (is_index_list and given.min() >= 0 and given.max() < width):
+        raise InputError(
+            f"active_dims={given.tolist()} must list distinct dimensions from 0 to {width - 1}, "
+            f"or be {width} booleans, with at least one dimension active."
+        )
+    return np.isin(np.arange(width), given)
+
+
+def active_masks(active_dims: ActiveDims | Sequence[ActiveDims], count: int, width: int) -> NDArray[np.bool_]:
+    """[count, width], from one `active_dims` for the whole batch or one for each sequence."""
+    each = None if active_dims is None else listed(active_dims, "active_dims")
+    if not each or (each[0] is not None and as_array(each[0], "active_dims").ndim == 0):
+        return np.tile(active_mask(each, width), (count, 1))
+    if len(each) != count:
+        raise InputError(f"active_dims has {len(each)} entries for {count} sequences. Give one list, or one for each.")
+    return np.array([active_mask(one, width) for one in each], bool)
+
+
+def pack_cells(episodes: Iterable[Any], bins: NDArray[np.int64]) -> Cells:
+    """Check the shapes of a caller's episodes. The native core checks their values."""
+    arrays = [as_array(episode, f"Episode {index}") for index, episode in enumerate(listed(episodes, "The batch"))]
+    for index, array in enumerate(arrays):
+        if array.ndim != 2 or array.shape[1] != len(bins) or not len(array) or array.dtype.kind not in "iu":
+            raise InputError(
+                f"Episode {index} is {array.dtype} of shape {array.shape}. "
+                f"Cells are integers of shape [steps, {len(bins)}], with at least one step."
+            )
+        if (changed := np.argwhere(array.astype(np.int32) != array)).size:
+            step, dimension = changed[0]
+            raise InputError(
+                f"Episode {index}, step {step}, dimension {dimension}: {array[step, dimension]} is outside "
+                f"the {bins[dimension]} bins. Values run from 0 to {bins[dimension] - 1}."
+            )
+    values = np.concatenate([np.empty((0, len(bins)), np.int32), *arrays], dtype=np.int32, casting="unsafe")
+    return Cells(values, ends_of([len(array) for array in arrays]), bins)
+
+
+class CellTokenizer(Tokenizer):
+    bins: NDArray[np.int64]
+    tokens_are_runs = False  # whether a token always covers consecutive active cells
+
+    @abstractmethod
+    def encode_cells(self, cells: Cells) -> IdSequences: ...
+
+    @abstractmethod
+    def decode_cells(self, sequences: IdSequences, active: NDArray[np.bool_]) -> Cells:
+        """`active` is [sequences, D]."""
+
+    @abstractmethod
+    def token_cells(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[NDArray[np.int32]]:
+        """For each token its (step offset, dimension, value) rows, in row-major order."""
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self.bins.sum()) + len(self.merges)
+
+    def encode(self, x: Any) -> list[int]:
+        return self.encode_batch([x])[0]
+
+    def decode(self, ids: Sequence[int], *, active_dims: ActiveDims = None) -> NDArray[Any]:
+        return self.decode_batch([ids], active_dims=[active_dims])[0]
+
+    def encode_batch(self, xs: Iterable[Any]) -> list[list[int]]:
+        return self.encode_cells(pack_cells(xs, self.bins)).to_lists()
+
+    def decode_batch(
+        self, batch: Iterable[Sequence[int]], *, active_dims: ActiveDims | Sequence[ActiveDims] = None
+    ) -> list[NDArray[Any]]:
+        sequences = IdSequences.from_lists(listed(batch, "The batch"))
+        cells = self.decode_cells(sequences, active_masks(active_dims, len(sequences), len(self.bins)))
+        return pieces(cells.values, cells.ends)
+
+    def allowed_next(self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None) -> NDArray[np.bool_]:
+        """The ids after which the sequence can still end with just `steps` steps. All false once it has."""
+        return self.cursor(steps, active_dims=active_dims).extend(ids).allowed()
+
+    def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
+        """`allowed_next` for a sampling loop."""
+        return Cursor(native.Cursor(self.shapes, None, active_mask(active_dims, len(self.bins)), check_steps(steps)))
+
+    @cached_property
+    def shapes(self) -> native.Shapes:
+        """The cells of every token, for masks and searches."""
+        cells = self.token_cells(range(self.vocab_size), self.merges)
+        ends = ends_of([len(one) for one in cells])
+        limits.require_memory(48 * int(ends[-1]), "Listing the tokens' cells", "Lower lookahead or vocab_size.")
+        return native.Shapes(np.concatenate(cells), ends, self.bins.tolist(), self.tokens_are_runs)
+
+    def encode_corpus(self, corpus: Cells) -> Iterator[IdSequences]:
+        yield self.encode_cells(corpus)
+
+    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+        return [_spell(cells) for cells in self.token_cells(tokens, merges)]
+
+
+def _spell(cells: NDArray[np.int32], most: int = 64) -> str:
+    """Such as "t0: d1=3 d2=0 | t2: d1=4"."""
+    steps: dict[int, list[str]] = {}
+    for step, dimension, value in cells[:most].tolist():
+        steps.setdefault(step, []).append(f"d{dimension}={value}")
+    text = " | ".join(f"t{step}: {' '.join(words)}" for step, words in steps.items())
+    return text if len(cells) <= most else f"{text} … ({len(cells)} cells in all)"

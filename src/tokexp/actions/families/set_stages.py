@@ -1,0 +1,109 @@
+"""The two stages of Set-BPE. Their material is the training cells, which they never change."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp import limits, merges
+from tokexp._native import set_bpe as native
+from tokexp.actions.corpus import Cells
+from tokexp.corpus import lengths_of
+from tokexp.errors import InputError
+from tokexp.progress import progress_bar
+from tokexp.settings import Settings
+from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
+
+_STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
+
+
+def rule_rows(table: pl.DataFrame) -> NDArray[np.int64]:
+    """The (left, right, offset) rows that the native core takes. It refuses the -1 that stands for a null."""
+    return np.stack([table[name].fill_null(-1).to_numpy() for name in ("left", "right", "offset")], axis=1)
+
+
+def _live_tokens(given: StageInput[Cells]) -> int:
+    """At most: absent cells count too."""
+    return given.atomized.material.values.size - int(given.merges["gain"].sum())
+
+
+def _run_spatial(given: StageInput[Cells]) -> StageResult:
+    settings, atoms, cells = given.settings, given.atomized.atom_count, given.atomized.material
+    limit = settings.tokenizer.spatial_vocab_size
+    if given.is_last:
+        limit = settings.training_limit
+    elif limit is None:
+        limit = atoms + (settings.vocab_size - atoms) // 2
+    elif limit < atoms:
+        raise InputError(
+            f"tokenizer.spatial_vocab_size={limit} is below this data's {atoms} atoms, which it counts. "
+            f"Use {atoms} for no spatial merges, more for some, or null for half of the merges."
+        )
+    needed = max(44 * len(cells.values), 7 * cells.values.size + 12 * len(cells.values))  # if all steps differ
+    return _train("spatial", native.train_spatial, given, limit, needed, reach=0)
+
+
+def _run_temporal(given: StageInput[Cells]) -> StageResult:
+    settings, cells = given.settings, given.atomized.material
+    lookahead = _lookahead(settings)
+    reach = min(lookahead, int(lengths_of(cells.ends).max(initial=1))) - 1
+    needed = 16 * _live_tokens(given) + 8 * (len(cells.values) + reach * len(cells))
+    train = partial(native.train_temporal, lookahead=lookahead)
+    return _train("temporal", train, given, settings.training_limit, needed, reach)
+
+
+def _train(
+    stage: str, train: Callable[..., Any], given: StageInput[Cells], limit: int, corpus_bytes: int, reach: int
+) -> StageResult:
+    settings, cells, threads = given.settings, given.atomized.material, given.settings.thread_count
+    cores = limits.usable_cores()
+    live = _live_tokens(given)
+    tokens = min(limit, given.next_token + live)
+    token_bytes = 300 + min(threads, cores) * (64 + 4 * (3 * reach + 1)) + threads * 4 * (2 * reach + 1)
+    followers = max(live * reach // max(len(cells.values), 1), 24)
+    rule_bytes = 120 * min(followers * (tokens - given.next_token), 2**22)
+    limits.require_memory(
+        corpus_bytes + tokens * token_bytes + rule_bytes,
+        f"The {stage} stage",
+        "Train on fewer steps, or lower vocab_size, lookahead or threads.",
+    )
+    options = native.Options(limit, min(settings.tokenizer.min_count, 2**62), threads, cores)
+    with progress_bar(f"{stage} merges", limit - given.next_token) as progress:
+        rows, stop, team, counters = train(
+            cells.values, cells.ends, cells.bins, rule_rows(given.merges), options, progress
+        )
+    table = merges.from_rows(rows, given.next_token, stage, adjacent=False)
+    return StageResult(table, _STOP_REASONS[stop], team, counters)
+
+
+def _lookahead(settings: Settings) -> int:
+    if settings.lookahead is None or settings.lookahead > limits.MAX_SET_LOOKAHEAD:
+        raise InputError(
+            f"lookahead={settings.lookahead} is not possible for tokenizer={settings.tokenizer.name}, where it is "
+            f"the number of steps that one token may span. Use 1 to {limits.MAX_SET_LOOKAHEAD}."
+        )
+    return settings.lookahead
+
+
+def _check_temporal(settings: Settings) -> None:
+    _lookahead(settings)
+    spatial_size = settings.tokenizer.spatial_vocab_size
+    if spatial_size is not None and spatial_size > settings.vocab_size:
+        raise InputError(
+            f"tokenizer.spatial_vocab_size={spatial_size} is above vocab_size={settings.vocab_size}, of which it is "
+            "a part. Lower it, raise vocab_size, or set it to null for half of the merges."
+        )
+
+
+# Alone, the spatial stage takes the whole vocabulary. So spatial_vocab_size belongs to the temporal stage: it says
+# where that begins, and by default this moves with vocab_size.
+SPATIAL = Stage(_run_spatial, reads=("tokenizer.min_count",), is_prefix_stable=lambda settings: True)
+TEMPORAL = Stage(
+    _run_temporal,
+    reads=("lookahead", "tokenizer.min_count", "tokenizer.spatial_vocab_size"),
+    is_prefix_stable=lambda settings: settings.tokenizer.spatial_vocab_size is not None,
+    check=_check_temporal,
+)

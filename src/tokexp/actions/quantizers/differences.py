@@ -1,0 +1,78 @@
+"""`uniform` and `delta`: each value goes to the nearest point of a grid, and levels are differences of those points.
+
+Differences of whole numbers are exact, so this is the same as predicting from the decoded past: errors never add up.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.actions.quantizers.chunks import Chunks, Floats, places_in
+from tokexp.corpus import Ends, lengths_of, starts_of
+
+Levels = NDArray[np.int64]
+
+# Where floats are too coarse for the grid, a value's point is its own bit pattern, counted on from here.
+_FAR = 2**51
+_LARGEST = np.finfo(np.float64).max
+_LARGEST_BITS = int(_LARGEST.view(np.int64))
+_FINE = 2**26  # up to this many spacings from zero, neighbouring points decode without noticeable rounding
+_ROUNDING = 1e-9  # the share of the tolerance that float rounding may add to it
+
+
+@dataclass(frozen=True)
+class Differences:
+    order: int  # 0 is the uniform quantizer
+    spacing: Floats  # [D], in the data's own units
+    start: Floats  # [D]
+
+    def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
+        """The levels, and what rounding left over in grid spacings: NaN where a search must not move a value."""
+        values = chunks.values
+        with np.errstate(all="ignore"):
+            origin = self._origin(chunks.context, chunks.ends)
+            nearest = np.rint((values - origin) / self.spacing)
+            residuals = (values - (origin + nearest * self.spacing)) / self.spacing
+            points = nearest.astype(np.int64)
+            is_coarse = np.abs(values) / self.spacing + np.abs(nearest) > _FINE
+        unusual = ~((np.abs(residuals) <= 0.5 + _ROUNDING / 4) & (np.abs(nearest) < _FAR))
+        if unusual.any():
+            absent = np.isnan(rest := values[unusual])
+            far = np.where(rest < 0, -1, 1) * (np.abs(rest).view(np.int64) + _FAR)
+            points[unusual] = np.where(absent, 0, far)
+            residuals[unusual] = np.where(absent, 0, np.nan)
+        residuals[is_coarse] = np.nan
+        starts = starts_of(chunks.ends)
+        for _ in range(self.order):
+            firsts = points[starts]
+            points[1:] = np.diff(points, axis=0)
+            points[starts] = firsts
+        return points, residuals
+
+    def values(self, levels: Levels, ends: Ends, context: Floats) -> Floats:
+        points = levels
+        for _ in range(self.order):
+            points = points.cumsum(axis=0)
+            if len(ends) > 1:
+                points[ends[0] :] -= np.repeat(points[ends[:-1] - 1], np.diff(ends), axis=0)
+        with np.errstate(all="ignore"):
+            values: Floats = self._origin(context, ends) + points * self.spacing
+        sizes = np.abs(points).view(np.uint64)
+        if np.count_nonzero(far := sizes >= _FAR):
+            bits = np.minimum(sizes[far] - _FAR, _LARGEST_BITS)
+            values[far] = np.sign(points[far]) * bits.view(np.float64)
+        return values
+
+    def _origin(self, context: Floats, ends: Ends) -> Floats:
+        """What levels of zero decode to."""
+        if self.order == 0:
+            return self.start
+        if self.order == 1 and len(ends) == 1:
+            return context[:, -1]  # broadcasts over the steps
+        lengths = lengths_of(ends)
+        last = context[:, -1].repeat(lengths, axis=0)
+        if self.order == 1:
+            return last
+        velocity = np.repeat(context[:, -1] - context[:, -2], lengths, axis=0)
+        return last + velocity * (places_in(ends) + 1)[:, None]

@@ -1,0 +1,1 @@
+"""Episodes from files, from memory or from a generator."""

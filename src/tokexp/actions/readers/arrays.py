@@ -1,0 +1,42 @@
+"""Corpora from arrays in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.readers.joining import join_actions, join_cells
+from tokexp.actions.readers.recording import Recording, as_array, from_array, from_episodes, whole_numbers
+from tokexp.errors import InputError
+
+_PLACE = "The data"
+
+
+def episodes_from(arrays: Any) -> Episodes:
+    """From a list of [T, D] arrays, or one array of [T, D] or [E, T, D]."""
+    return join_actions([_recording(arrays)])
+
+
+def batch_from(arrays: Sequence[Any]) -> Episodes:
+    """An episode for each item, so that a list of steps cannot pass for a batch."""
+    return join_actions([from_episodes(arrays, _PLACE)])
+
+
+def cells_from(arrays: Any, bins: Any) -> Cells:
+    """Like `episodes_from`. `bins` is a count for each dimension, or one count for them all."""
+    recording = _recording(arrays)
+    given = as_array(bins, "bins")
+    counts = np.full(recording.width, given) if given.ndim == 0 else given
+    return join_cells([(recording, whole_numbers(counts, "bins", _PLACE))])
+
+
+def _recording(arrays: Any) -> Recording:
+    if hasattr(arrays, "__array__") and (array := as_array(arrays, _PLACE)).dtype != object:
+        return from_array(array, _PLACE)
+    try:
+        items = list(arrays)
+    except TypeError:
+        raise InputError(f"{_PLACE} is a {type(arrays).__name__}. Give a list of [steps, dimensions] arrays.") from None
+    is_list_of_steps = bool(items) and isinstance(items[0], list | tuple) and any(map(np.isscalar, items[0][:1]))
+    return from_episodes([items] if is_list_of_steps else items, _PLACE)

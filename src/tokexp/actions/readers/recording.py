@@ -1,0 +1,183 @@
+"""What every reader of actions or cells returns, and the checks that name the place of a fault in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp.actions.corpus import ABSENT
+from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
+from tokexp.errors import InputError
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The episodes of one file or dataset. Its shape is checked when it is made."""
+
+    place: str
+    values: NDArray[Any]  # [steps, D]
+    ends: Ends
+    names: tuple[str, ...] | None = None  # of the dimensions
+    labels: Sequence[object] | None = None  # what the file calls each episode
+    lines: NDArray[Any] | None = None  # where each step stands in a text file
+
+    def __post_init__(self) -> None:
+        _check_matrix(self.values, self.place)
+        _check_ends(self.ends, len(self.values), self.place)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    def locate(self, row: int, dimension: int | None = None) -> str:
+        episode = int(np.searchsorted(self.ends, row, side="right"))
+        words = [self.place] if self.lines is None else [self.place, f"line {self.lines[row]}"]
+        words += [f"episode {episode if self.labels is None else self.labels[episode]}"]
+        if dimension is not None:
+            name = f" ({self.names[dimension]})" if self.names else ""
+            words += [f"step {row - starts_of(self.ends)[episode]}", f"dimension {dimension}{name}"]
+        return ", ".join(words)
+
+
+def require_room(shape: Sequence[int], itemsize: int, place: object) -> None:
+    """Refuse an array by its declared shape, before it is read."""
+    size = itemsize
+    for extent in shape:
+        size *= extent
+    limits.require_memory(2 * size, f"Reading {place}, of shape {tuple(shape)},", "Use fewer episodes.")
+
+
+def as_array(value: Any, place: str) -> NDArray[Any]:
+    """A caller's list, array or tensor."""
+    if np.ma.isMaskedArray(value) and value.mask.any():  # np.asarray would take what lies under the mask
+        raise InputError(f"{place} has masked values. Fill them first, with its method filled.")
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"{place} is ragged. Give every row the same number of values.") from None
+
+
+def from_array(array: NDArray[Any], place: str, ends: NDArray[Any] | None = None) -> Recording:
+    """[N, D] with its episode ends; without them, one episode [T, D] or several [E, T, D]."""
+    if ends is not None:
+        return Recording(place, array, whole_numbers(ends, "episode_ends", place))
+    if array.ndim == 3:
+        episodes, steps, width = array.shape
+        return Recording(place, array.reshape(episodes * steps, width), ends_of(np.full(episodes, steps)))
+    return Recording(place, array, ends_of(array.shape[:1]))
+
+
+def from_episodes(episodes: Sequence[Any], place: str, labels: Sequence[object] | None = None) -> Recording:
+    if not len(episodes):
+        raise InputError(f"{place} has no episodes. Give at least one array of shape [steps, dimensions].")
+    arrays: list[NDArray[Any]] = []
+    for label, episode in zip(labels or range(len(episodes)), episodes, strict=True):
+        where = f"{place}, episode {label}"
+        array = as_array(episode, where)
+        _check_matrix(array, where)
+        if arrays and array.shape[1] != arrays[0].shape[1]:
+            raise InputError(
+                f"{where} is ragged: it has {array.shape[1]} dimensions, and the episodes before it have "
+                f"{arrays[0].shape[1]}. Fill the dimensions that a robot lacks with NaN (in cells, with {ABSENT})."
+            )
+        arrays.append(array)
+    return Recording(place, np.concatenate(arrays), ends_of([len(array) for array in arrays]), labels=labels)
+
+
+def whole_numbers(array: NDArray[Any], name: str, place: str) -> NDArray[np.int64]:
+    is_whole = array.dtype.kind in "iuf" and np.all((array == np.round(array)) & (np.abs(array) < np.float64(2**62)))
+    if array.ndim != 1 or not is_whole:
+        raise InputError(f"{place}: {name} is {array.dtype} of shape {array.shape}. Make it a flat list of integers.")
+    return array.astype(np.int64)
+
+
+def check_actions(recording: Recording) -> None:
+    """Values are finite, but for dimensions that are NaN through a whole episode."""
+    values = recording.values
+    if values.dtype.itemsize > 8:  # a long double may be finite only until it is narrowed
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float64)
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    absent = np.logical_and.reduceat(np.isnan(values), starts_of(recording.ends))
+    _check_some_active(recording, absent, "NaN")
+    if fault := _first(~finite & ~np.repeat(absent, lengths_of(recording.ends), axis=0)):
+        what = "missing or NaN" if np.isnan(values[fault]) else f"{values[fault]}"
+        raise InputError(
+            f"{recording.locate(*fault)}: the value is {what}, and actions must be finite. Mend it or remove the "
+            "episode. Only a dimension that is NaN through a whole episode counts as absent."
+        )
+
+
+def check_cells(recording: Recording, bins: NDArray[np.int64]) -> None:
+    """Values lie in their bins, but for dimensions that are ABSENT through a whole episode."""
+    values, place = recording.values, recording.place
+    if values.dtype.kind not in "iu":
+        raise InputError(f"{place} holds {values.dtype}, and cells are integers. For real values use data=actions.")
+    if len(bins) != recording.width or bins.min() < 1:
+        raise InputError(
+            f"{place}: bins is {np.array2string(bins, threshold=32)}. "
+            f"Give one count of at least 1 for each of the {recording.width} dimensions."
+        )
+    if (atoms := sum(bins.tolist())) > limits.MAX_VOCAB_SIZE:
+        raise InputError(f"{place} has {atoms:,} bins in all; the limit is {limits.MAX_VOCAB_SIZE:,}. Use fewer bins.")
+    if values.min() >= 0 and (_column_maxima(values) < bins).all():
+        return
+    absent = np.logical_and.reduceat(values == ABSENT, starts_of(recording.ends))
+    _check_some_active(recording, absent, str(ABSENT))
+    if fault := _first(((values < 0) | (values >= bins)) & ~np.repeat(absent, lengths_of(recording.ends), axis=0)):
+        count = bins[fault[1]]
+        raise InputError(
+            f"{recording.locate(*fault)}: {values[fault]} is outside the {count} bins. Values run from 0 to "
+            f"{count - 1}, or are {ABSENT} through a whole episode where the dimension is absent."
+        )
+
+
+def _column_maxima(values: NDArray[Any], fold: int = 256) -> NDArray[Any]:
+    """numpy reduces short rows slowly, so `fold` steps are first laid side by side."""
+    whole, width = len(values) // fold * fold, values.shape[1]
+    folded = values[:whole].reshape(-1, fold * width).max(axis=0, initial=0).reshape(fold, width)
+    return np.asarray(np.concatenate([folded, values[whole:]]).max(axis=0))
+
+
+def _first(mask: NDArray[np.bool_]) -> tuple[int, int] | None:
+    row, dimension = divmod(int(mask.argmax()), mask.shape[1])
+    return (row, dimension) if mask[row, dimension] else None
+
+
+def _check_some_active(recording: Recording, absent: NDArray[np.bool_], mark: str) -> None:
+    if (blank := np.flatnonzero(absent.all(axis=1))).size:
+        where = recording.locate(int(starts_of(recording.ends)[blank[0]]))
+        raise InputError(f"{where}: every value is {mark}, so no dimension is active. Remove the episode.")
+
+
+def _check_matrix(values: NDArray[Any], place: str) -> None:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{place} holds {values.dtype}, not real numbers. Give an array of [steps, dimensions].")
+    if not values.size:
+        raise InputError(f"{place} is empty (shape {values.shape}). It needs at least one step and one dimension.")
+    if values.ndim != 2:
+        fix = "Reshape a single dimension with x[:, None]." if values.ndim == 1 else "Reshape it, or pick other values."
+        raise InputError(f"{place} has shape {values.shape}, not [steps, dimensions]. {fix}")
+    steps, width = values.shape
+    if width > limits.MAX_DIMENSIONS:
+        raise InputError(
+            f"{place} has {width:,} dimensions; the limit is {limits.MAX_DIMENSIONS:,}. "
+            "Keep fewer, or transpose the array if its rows are not steps."
+        )
+    if steps > limits.MAX_STEPS:
+        raise InputError(f"{place} has {steps:,} steps; the limit is {limits.MAX_STEPS:,}. Use fewer episodes.")
+
+
+def _check_ends(ends: Ends, steps: int, place: str) -> None:
+    fix = "episode_ends is the running total of the episodes' lengths, as from np.cumsum."
+    if (empty := np.flatnonzero(lengths_of(ends) <= 0)).size:
+        episode = empty[0]
+        start = starts_of(ends)[episode]
+        raise InputError(f"{place}, episode {episode} is empty: it runs from step {start} to {ends[episode]}. {fix}")
+    if not len(ends) or ends[-1] != steps:
+        raise InputError(f"{place} has {steps} steps, but episode_ends stops at {ends[-1] if len(ends) else 0}. {fix}")

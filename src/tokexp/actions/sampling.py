@@ -1,0 +1,113 @@
+"""Sampling ids that decode: the mask of what may come next, and where ids lie in a language model's vocabulary."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp._native import actions as native
+from tokexp.corpus import IdSequences
+from tokexp.errors import InputError
+
+
+def check_steps(steps: Any) -> int:
+    if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or not 1 <= steps <= limits.MAX_STEPS:
+        raise InputError(f"steps={steps!r} must be a whole number from 1 to {limits.MAX_STEPS:,}.")
+    return int(steps)
+
+
+def _id_array(ids: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int32]:
+    return IdSequences.from_lists([ids]).ids
+
+
+class Cursor:
+    """A sequence being sampled. A call costs the same however long the sequence already is."""
+
+    def __init__(self, state: native.Cursor) -> None:
+        self._state = state
+
+    @property
+    def done(self) -> bool:
+        """Whether the asked steps are whole. Until then, some id is always allowed."""
+        return self._state.is_done()
+
+    def allowed(self) -> NDArray[np.bool_]:
+        """A mask over the vocabulary."""
+        return self._state.allowed()
+
+    def push(self, token: int) -> None:
+        """An id that is not allowed raises InputError and changes nothing."""
+        self._state.extend(_id_array([token]))
+
+    def extend(self, ids: Sequence[int]) -> Self:
+        """All of the ids or, if one is not allowed, none."""
+        state = self._state.copy()
+        state.extend(_id_array(ids))
+        self._state = state
+        return self
+
+    def copy(self) -> "Cursor":
+        """For beam search, where sequences branch."""
+        return Cursor(self._state.copy())
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Token i of a tokenizer is token `model_ids[i]` of a language model."""
+
+    model_ids: NDArray[np.int64]
+    model_vocab_size: int
+
+    @classmethod
+    def appended(cls, vocab_size: int, model_vocab_size: int) -> Self:
+        """After the model's own tokens. Its embeddings must grow to the result's `model_vocab_size`."""
+        return cls(model_vocab_size + np.arange(vocab_size), model_vocab_size + vocab_size)
+
+    @classmethod
+    def replacing(cls, vocab_size: int, model_vocab_size: int, keep: Iterable[int] = ()) -> Self:
+        """Over the model's last tokens, which in a BPE vocabulary are its rarest, but for the ids in `keep`."""
+        kept = _id_array(list(keep))
+        if (outside := kept[(kept < 0) | (kept >= model_vocab_size)]).size:
+            raise InputError(f"keep holds {outside[0]}. Give ids of the model, from 0 to {model_vocab_size - 1}.")
+        free = np.setdiff1d(np.arange(model_vocab_size), kept)
+        if len(free) < vocab_size:
+            raise InputError(
+                f"The model has {len(free)} ids to spare, and the tokenizer needs {vocab_size}. "
+                "Use Placement.appended, or a smaller vocab_size."
+            )
+        return cls(free[len(free) - vocab_size :], model_vocab_size)
+
+    def __post_init__(self) -> None:
+        ids = _id_array(self.model_ids).astype(np.int64)
+        object.__setattr__(self, "model_ids", ids)  # it may have come as a list
+        if not len(ids) or ids[0] < 0 or ids[-1] >= self.model_vocab_size or (np.diff(ids) <= 0).any():
+            raise InputError(f"model_ids must be rising ids from 0 to {self.model_vocab_size - 1}.")
+
+    def to_model(self, ids: Sequence[int]) -> list[int]:
+        array = _id_array(ids)
+        if (bad := np.flatnonzero((array < 0) | (array >= len(self.model_ids)))).size:
+            raise InputError(f"Position {bad[0]}: id {array[bad[0]]} is not in the tokenizer's vocabulary.")
+        placed: list[int] = self.model_ids[array].tolist()
+        return placed
+
+    def from_model(self, model_ids: Sequence[int]) -> list[int]:
+        array = _id_array(model_ids)
+        places = np.minimum(np.searchsorted(self.model_ids, array), len(self.model_ids) - 1)
+        if (bad := np.flatnonzero(self.model_ids[places] != array)).size:
+            raise InputError(f"Position {bad[0]}: the model's id {array[bad[0]]} is no action token. Mask its logits.")
+        ids: list[int] = places.tolist()
+        return ids
+
+    def mask(self, allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """A mask over the tokenizer's vocabulary as one over the model's."""
+        if np.shape(allowed) != self.model_ids.shape:
+            raise InputError(
+                f"The mask has shape {np.shape(allowed)}, and the placement {len(self.model_ids)} tokens. "
+                "Make the placement with this tokenizer's vocab_size, and pass one mask at a time."
+            )
+        wide = np.zeros(self.model_vocab_size, bool)
+        wide[self.model_ids] = allowed
+        return wide

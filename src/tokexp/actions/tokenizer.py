@@ -1,0 +1,170 @@
+"""The tokenizer of real-valued actions: a quantizer in front of a tokenizer of cells."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp._native import actions as native
+from tokexp.actions.corpus import Episodes
+from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, listed
+from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
+from tokexp.actions.quantizers.quantizer import Quantizer
+from tokexp.actions.readers.recording import as_array
+from tokexp.actions.sampling import Cursor, check_steps
+from tokexp.actions.search import ActionSearch
+from tokexp.bundle import Bundle
+from tokexp.corpus import Ends, IdSequences, lengths_of, pieces
+from tokexp.errors import InputError
+from tokexp.settings.quantizer import EncoderSettings
+from tokexp.sources import batch_from
+from tokexp.tokenizer.base import Tokenizer
+
+
+class ActionTokenizer(Tokenizer):
+    """`context` is the [k, D] true steps just before a chunk. Encoding and decoding must get the same."""
+
+    def __init__(self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings) -> None:
+        self.quantizer = quantizer
+        self.cells = cells
+        self.encoder = encoder
+        self.merges = cells.merges
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Data loaders send their tokenizer to worker processes."""
+        return build_action_tokenizer, (self.quantizer.state, self.cells, self.encoder)
+
+    @property
+    def threads(self) -> int | None:
+        return self.cells.threads
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        self.cells.threads = count
+
+    @property
+    def vocab_size(self) -> int:
+        return self.cells.vocab_size
+
+    def encode(self, x: Any, *, context: Any = None) -> list[int]:
+        return self.encode_batch([x], context=[context])[0]
+
+    def decode(self, ids: Sequence[int], *, context: Any = None, active_dims: ActiveDims = None) -> Floats:
+        active = active_mask(active_dims, self.quantizer.width)[None]
+        return self.decode_chunks(IdSequences.from_lists([ids]), self._pack_contexts([context], active), active)[0]
+
+    def encode_batch(self, xs: Iterable[Any], *, context: Iterable[Any] | None = None) -> list[list[int]]:
+        """`context` has one entry for each input."""
+        if not (xs := listed(xs, "The batch")):
+            return []
+        episodes = batch_from(xs)
+        lengths = lengths_of(episodes.ends)
+        if episodes.values.shape[1] != self.quantizer.width:
+            raise InputError(
+                f"The actions have {episodes.values.shape[1]} dimensions, and the tokenizer {self.quantizer.width}. "
+                f"Pass arrays of [steps, {self.quantizer.width}], with NaN in the dimensions that a robot lacks."
+            )
+        self._check_steps(lengths)
+        values = episodes.values.astype(np.float64, copy=False)
+        chunks = Chunks(values, episodes.ends, self._pack_contexts(context, episodes.active), lengths)
+        return self.encode_chunks(chunks).to_lists()
+
+    def decode_batch(
+        self,
+        batch: Iterable[Sequence[int]],
+        *,
+        context: Iterable[Any] | None = None,
+        active_dims: ActiveDims | Sequence[ActiveDims] = None,
+    ) -> list[Floats]:
+        if not (batch := listed(batch, "The batch")):
+            return []
+        active = active_masks(active_dims, len(batch), self.quantizer.width)
+        return pieces(*self.decode_chunks(IdSequences.from_lists(batch), self._pack_contexts(context, active), active))
+
+    def allowed_next(self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None) -> NDArray[np.bool_]:
+        """The ids after which the sequence can still end with just `steps` steps. All false once it has."""
+        return self.cursor(steps, active_dims=active_dims).extend(ids).allowed()
+
+    def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
+        """`allowed_next` for a sampling loop."""
+        quantizer, steps = self.quantizer, check_steps(steps)
+        if quantizer.fixed_steps not in (None, steps):
+            raise InputError(f"This tokenizer codes chunks of {quantizer.fixed_steps} steps. Ask for just that many.")
+        active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
+        rows = steps * quantizer.layout.rows_per_step
+        return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, rows))
+
+    @cached_property
+    def _search(self) -> ActionSearch:
+        return ActionSearch(self.quantizer, self.cells, self.encoder)
+
+    def encode_chunks(self, chunks: Chunks) -> IdSequences:
+        if self.encoder.name == "search":
+            return self._search.encode(chunks)
+        return self.cells.encode_cells(self.quantizer.quantize(chunks))
+
+    def decode_chunks(self, sequences: IdSequences, context: Floats, active: NDArray[np.bool_]) -> tuple[Floats, Ends]:
+        cells = self.cells.decode_cells(sequences, self.quantizer.layout.columns_of(active))
+        return self.quantizer.restore(cells, context, active)
+
+    def chunks_of(self, corpus: Episodes) -> Iterator[Chunks]:
+        if corpus.values.shape[1] != self.quantizer.width:
+            raise InputError(
+                f"The data has {corpus.values.shape[1]} dimensions, and the tokenizer was trained on "
+                f"{self.quantizer.width}. Use data of the same kind."
+            )
+        return cut(corpus, self.quantizer.start, self.quantizer.chunk)
+
+    def encode_corpus(self, corpus: Episodes) -> Iterator[IdSequences]:
+        return map(self.encode_chunks, self.chunks_of(corpus))
+
+    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+        return self.cells.describe(tokens, merges)
+
+    def _check_steps(self, lengths: NDArray[np.int64]) -> None:
+        steps = self.quantizer.fixed_steps
+        if steps and (wrong := np.flatnonzero(lengths != steps)).size:
+            raise InputError(
+                f"Chunk {wrong[0]} has {lengths[wrong[0]]} steps, and this tokenizer codes chunks of {steps}. "
+                "Cut longer ones, and pad a short one by repeating its last step."
+            )
+
+    def _pack_contexts(self, contexts: Iterable[Any] | None, active: NDArray[np.bool_]) -> Floats:
+        count, width = active.shape
+        packed = np.empty((count, CONTEXT_STEPS, width))
+        packed[:] = self.quantizer.start
+        if contexts is None:
+            return packed
+        if len(contexts := listed(contexts, "context")) != count:
+            raise InputError(f"context has {len(contexts)} entries for {count} sequences. Give one for each.")
+        for index, context in enumerate(contexts):
+            if context is not None:
+                packed[index] = _last_steps(context, index, width)
+        if not (finite := np.isfinite(packed)).all() and (bad := ~finite & active[:, None]).any():
+            index, _, dimension = np.argwhere(bad)[0]
+            raise InputError(
+                f"Context {index}, dimension {dimension} is not finite. Give the true steps before the chunk; "
+                "if the robot lacks this dimension, leave it NaN in the chunk and out of active_dims."
+            )
+        return packed
+
+
+def _last_steps(context: Any, index: int, width: int) -> NDArray[Any]:
+    """One row stands for all, by broadcasting."""
+    array = as_array(context, f"Context {index}")
+    if array.ndim != 2 or array.shape[1] != width or not len(array) or array.dtype.kind not in "fiu":
+        raise InputError(
+            f"Context {index} is {array.dtype} of shape {array.shape}. "
+            f"Give the steps before the chunk as numbers of shape [k, {width}], with at least one step, or None."
+        )
+    return array[-CONTEXT_STEPS:]
+
+
+def build_action_tokenizer(state: Bundle, cell_tokenizer: Tokenizer, encoder: EncoderSettings) -> ActionTokenizer:
+    quantizer = Quantizer(state)
+    if not isinstance(cell_tokenizer, CellTokenizer) or not np.array_equal(cell_tokenizer.bins, quantizer.bins):
+        raise InputError("The quantizer does not fit the tokenizer's alphabet. Restore the run folder from a copy.")
+    return ActionTokenizer(quantizer, cell_tokenizer, encoder)

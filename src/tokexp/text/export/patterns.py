@@ -1,0 +1,15 @@
+"""A byte tokenizer's pattern, as other libraries must be given it."""
+
+from tokexp.errors import InputError
+from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.patterns.portable import portable
+from tokexp.text.patterns.pretokenizer import GPT2_PATTERNS
+
+
+def exported_pattern(pattern: str | None) -> str | None:
+    if pattern is None:
+        return None
+    try:
+        return GPT2_PATTERN if pattern in GPT2_PATTERNS else portable(pattern, rewrite=True)
+    except InputError as error:
+        raise InputError(f"{error} To export, train with a tokenizer.pattern that does without it.") from None

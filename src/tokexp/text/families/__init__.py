@@ -1,0 +1,1 @@
+"""The tokenizers of text that are trained here."""

@@ -1,0 +1,86 @@
+"""Byte-level BPE: every string survives encoding and decoding."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp._native import text as native
+from tokexp.bundle import Bundle
+from tokexp.errors import InputError
+from tokexp.settings import Settings
+from tokexp.stages.base import Atomized
+from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.patterns.pretokenizer import Pretokenizer
+from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
+from tokexp.tokenizer.base import Atomizer
+
+BYTES = 256
+
+
+class ByteTokenizer(TextTokenizer):
+    def __init__(
+        self,
+        merges: pl.DataFrame,
+        *,
+        pattern: str | None,
+        special_tokens: Mapping[str, int],
+        byte_ids: Sequence[int] = range(BYTES),
+        spellings: Mapping[int, bytes] | None = None,
+        whole_words: bool = False,
+    ) -> None:
+        """`merges` are in the order of their rank, and their ids need not be consecutive.
+
+        `byte_ids[b]` is the atom of byte b. `spellings` gives the bytes of ids that no earlier rule spells. With
+        `whole_words`, a word that is a token becomes that token, whatever the merges would make of it.
+        """
+        self.pattern = pattern
+        self.byte_ids = list(byte_ids)
+        self.whole_words = whole_words
+        if len(self.byte_ids) != BYTES or len(set(self.byte_ids)) != BYTES:
+            raise InputError(f"A byte-level vocabulary needs a token for each of the {BYTES} bytes.")
+        known = {**(spellings or {}), **{token: bytes([value]) for value, token in enumerate(self.byte_ids)}}
+        super().__init__(Pretokenizer.from_pattern(pattern), known, merges, special_tokens)
+
+    def round_trip(self, block: TextBlock) -> TextBlock:
+        return block
+
+    def atom_lengths(self) -> NDArray[np.int64]:
+        return np.array(list(map(len, self.token_bytes())), np.int64)
+
+    def _alphabet(self) -> native.Alphabet:
+        alphabet = native.Alphabet.of_bytes(np.array(self.byte_ids, np.int32))
+        if self.whole_words:
+            words = TextBlock.of(self._ordinary)
+            alphabet.add_words(words.data, words.ends, np.arange(len(words.ends), dtype=np.int32))
+        return alphabet
+
+
+def _atomize(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
+    pattern = settings.tokenizer.pattern
+    counted = Pretokenizer.from_pattern(pattern).count(documents, settings.thread_count)
+    alphabet = Bundle({"pattern": pattern, "special_tokens": settings.tokenizer.special_tokens})
+    words = TextSequences(
+        np.frombuffer(counted.words.data, np.uint8).astype(np.int32),
+        counted.words.ends,
+        counted.counts,
+        stop_at=first_phrase(settings),
+        encode_lines=lambda merges: _build(alphabet, merges).encode_lines(documents, settings.threads),
+    )
+    return Atomized(alphabet, BYTES, words)
+
+
+def _build(alphabet: Bundle, merges: pl.DataFrame) -> ByteTokenizer:
+    pattern = alphabet.values.get("pattern", False)
+    if not isinstance(pattern, str | None):
+        raise InputError("The tokenizer's pattern is damaged. Restore the run folder from a copy.")
+    return ByteTokenizer(merges, pattern=pattern, special_tokens=trained_special_tokens(alphabet, BYTES, merges))
+
+
+def _check(settings: Settings) -> None:
+    Pretokenizer.from_pattern(settings.tokenizer.pattern)
+
+
+ATOMIZER = Atomizer(_atomize, _build, reads=("tokenizer.pattern", "tokenizer.special_tokens"), check=_check)

@@ -1,0 +1,186 @@
+"""The lossy families, over a trimmed alphabet of characters (subword, char) or of whole words (word)."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp import merges as merge_table
+from tokexp._native import text as native
+from tokexp.bundle import Bundle
+from tokexp.corpus import lengths_of
+from tokexp.errors import InputError
+from tokexp.settings import Settings
+from tokexp.stages.base import Atomized
+from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.patterns.pretokenizer import WHITESPACE
+from tokexp.text.spelling import readable
+from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
+from tokexp.tokenizer.base import Atomizer
+
+RESERVED = ("<pad>", "<unk>", "<s>", "</s>", "<cls>", "▁")
+UNKNOWN = RESERVED.index("<unk>")
+WORD_END = RESERVED.index("▁")
+
+
+class TrimmedTokenizer(TextTokenizer):
+    """In `token_bytes` the end of a word is a space, which no atom holds. So a "▁" in the text is ordinary."""
+
+    unknown_id = UNKNOWN
+
+    def __init__(self, alphabet: Bundle, merges: pl.DataFrame) -> None:
+        atoms, frequencies = alphabet.values.get("atoms"), alphabet.arrays.get("frequencies")
+        if not (
+            isinstance(atoms, list)
+            and all(isinstance(atom, str) and self._is_atom(atom) for atom in atoms)
+            and len(set(atoms)) == len(atoms)
+            and not re.search("[\ud800-\udfff]", "".join(atoms))
+            and frequencies is not None
+            and frequencies.dtype == np.int64
+            and frequencies.shape == (len(RESERVED) + len(atoms),)
+        ):
+            raise InputError("The tokenizer's alphabet is damaged. Restore the run folder from a copy.")
+        self.atoms: list[str] = atoms  # these take the ids after the reserved ones
+        self._atom_frequencies = frequencies
+        special = trained_special_tokens(alphabet, len(frequencies), merges)
+        super().__init__(WHITESPACE, dict(enumerate(map(str.encode, self._atom_texts()))), merges, special)
+        if len(merges) and min(merges["left"].to_numpy().min(), merges["right"].to_numpy().min()) < WORD_END:
+            raise InputError("A merge joins a reserved token. Restore the run folder from a copy.")
+
+    def vocabulary(self) -> pl.DataFrame:
+        """Each id with its text and its frequency in training: for a merge, the count that it was ranked by."""
+        texts = [*RESERVED, *self.atoms, *map(self._show, self._ordinary[len(self._atom_frequencies) :])]
+        frequencies = [*self._atom_frequencies.tolist(), *self.merges["count"], *repeat(0, len(self.special_tokens))]
+        columns = {"id": range(self.vocab_size), "token": [*texts, *self.special_tokens], "frequency": frequencies}
+        return pl.DataFrame(columns)
+
+    def round_trip(self, block: TextBlock) -> TextBlock:
+        documents = (document.decode().split() for document in block.documents())
+        return TextBlock.of([f"{self._trimmed(words)} ".encode() if words else b"" for words in documents])
+
+    @abstractmethod
+    def _is_atom(self, text: str) -> bool: ...
+
+    @abstractmethod
+    def _atom_texts(self) -> list[str]:
+        """What the reserved ids and the atoms decode to."""
+
+    @abstractmethod
+    def _trimmed(self, words: list[str]) -> str:
+        """The words joined by spaces, with <unk> for what the alphabet lacks."""
+
+    def _show(self, token: bytes) -> str:
+        return readable(token.replace(b" ", RESERVED[WORD_END].encode()))
+
+    def _decode_each(self, batch: Sequence[Sequence[int]]) -> list[bytes]:
+        return [data.removesuffix(b" ") for data in super()._decode_each(batch)]
+
+
+class CharacterTokenizer(TrimmedTokenizer):
+    def atom_lengths(self) -> NDArray[np.int64]:
+        lengths = np.array([len(token.decode()) for token in self.token_bytes()], np.int64)
+        lengths[: len(RESERVED)] = 1
+        return lengths
+
+    def _is_atom(self, text: str) -> bool:
+        return len(text) == 1 and not text.isspace()
+
+    def _atom_texts(self) -> list[str]:
+        return [*RESERVED[:WORD_END], " ", *self.atoms]
+
+    def _trimmed(self, words: list[str]) -> str:
+        return self._outside.sub(RESERVED[UNKNOWN], " ".join(words))
+
+    @cached_property
+    def _outside(self) -> re.Pattern[str]:
+        return re.compile(f"[^ {re.escape(''.join(self.atoms))}]")
+
+    def _alphabet(self) -> native.Alphabet:
+        codes = np.array(list(map(ord, self.atoms)), np.int32)
+        return native.Alphabet.of_characters(codes, len(RESERVED), UNKNOWN, WORD_END)
+
+
+class WordTokenizer(TrimmedTokenizer):
+    """Each id is a whole word, so none is followed by "▁"."""
+
+    def atom_lengths(self) -> NDArray[np.int64]:
+        return np.ones(self.vocab_size, np.int64)
+
+    def token_bytes(self) -> list[bytes]:
+        return self._ordinary + [f"{text} ".encode() for text in self.special_tokens]
+
+    def _is_atom(self, text: str) -> bool:
+        return text.split() == [text]
+
+    def _atom_texts(self) -> list[str]:
+        return [f"{word} " for word in (*RESERVED, *self.atoms)]
+
+    def _trimmed(self, words: list[str]) -> str:
+        return " ".join(map(self._kept.get, words, repeat(RESERVED[UNKNOWN])))
+
+    @cached_property
+    def _kept(self) -> dict[str, str]:
+        return {word: word for word in self.atoms}
+
+    def _alphabet(self) -> native.Alphabet:
+        alphabet = native.Alphabet.of_words(UNKNOWN)
+        words = TextBlock.of([word.encode() for word in self.atoms])
+        alphabet.add_words(words.data, words.ends, len(RESERVED) + np.arange(len(self.atoms), dtype=np.int32))
+        return alphabet
+
+
+def _trim(types: pl.DataFrame, coverage: float, word_ends: int, settings: Settings) -> Bundle:
+    """Keep the most frequent types: up to the coverage, then down to min_frequency, then as many as fit."""
+    ranked = types.sort("count", "text", descending=[True, False])  # UTF-8 sorts as code points do
+    counts = ranked["count"].to_numpy()
+    kept = min(
+        int(np.searchsorted(np.cumsum(counts) / counts.sum(), coverage)) + 1,
+        int(np.count_nonzero(counts >= settings.tokenizer.min_frequency)),
+        max(settings.cutoff - len(RESERVED), 0),
+    )
+    frequencies = np.concatenate([np.zeros(len(RESERVED), np.int64), counts[:kept]])
+    frequencies[UNKNOWN], frequencies[WORD_END] = counts[kept:].sum(), word_ends
+    values = {"atoms": ranked["text"][:kept].to_list(), "special_tokens": settings.tokenizer.special_tokens}
+    return Bundle(values, {"frequencies": frequencies})
+
+
+def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
+    counted = WHITESPACE.count(documents, settings.thread_count)
+    words = counted.words
+    codes = np.frombuffer(words.data.decode().encode("utf-32-le"), "<u4")
+    starts_character = np.frombuffer(words.data, np.uint8) & 0xC0 != 0x80
+    counts = np.bincount(codes, np.repeat(counted.counts, lengths_of(words.ends))[starts_character]).astype(np.int64)
+    seen = np.flatnonzero(counts)
+    types = pl.DataFrame({"text": list(map(chr, seen.tolist())), "count": counts[seen]})
+    alphabet = _trim(types, settings.tokenizer.coverage, int(counted.counts.sum()), settings)
+
+    unmerged = CharacterTokenizer(alphabet, merge_table.concat([]))
+    unmerged.threads = settings.threads
+    atoms = unmerged.encode_block(words)
+    material = TextSequences(
+        atoms.ids,
+        atoms.ends,
+        counted.counts,
+        never_merges=UNKNOWN,
+        stop_at=first_phrase(settings),
+        encode_lines=lambda merges: CharacterTokenizer(alphabet, merges).encode_lines(documents, settings.threads),
+    )
+    return Atomized(alphabet, len(alphabet.arrays["frequencies"]), material)
+
+
+def _atomize_words(documents: Documents, settings: Settings) -> Atomized[None]:
+    counted = WHITESPACE.count(documents, settings.thread_count)
+    types = pl.DataFrame({"text": pl.Series(counted.words.documents()).cast(pl.String), "count": counted.counts})
+    alphabet = _trim(types, coverage=1.0, word_ends=0, settings=settings)
+    return Atomized(alphabet, len(alphabet.arrays["frequencies"]), None)
+
+
+_TRIMMING = ("tokenizer.min_frequency", "tokenizer.special_tokens")
+CHARACTERS = Atomizer(_atomize_characters, CharacterTokenizer, reads=("tokenizer.coverage", *_TRIMMING))
+WORDS = Atomizer(_atomize_words, WordTokenizer, reads=_TRIMMING)

@@ -1,0 +1,65 @@
+"""Encode text, decode it, check the round trip and measure it, a block at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from tokexp._native import text as native
+from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
+from tokexp.corpus import IdSequences
+from tokexp.settings import Settings
+from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.spelling import readable
+from tokexp.text.tokenizer import TextTokenizer
+from tokexp.tokenizer.base import Tokenizer
+
+SAMPLE_TOKENS = 400
+
+
+def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings) -> Evaluation:
+    assert isinstance(tokenizer, TextTokenizer)
+    tally = IdTally(tokenizer.vocab_size)
+    sample: list[int] = []
+    size = words = documents_before = open_length = 0
+    for block in tokenizer.blocks(documents):
+        sequences = tokenizer.encode_block(block)
+        _check_round_trip(tokenizer.decode_block(sequences), tokenizer.round_trip(block), documents_before)
+        # A document's length is tallied in the block where it ends.
+        ends = (sequences.ends + open_length)[: len(sequences) - block.is_open]
+        open_length += len(sequences.ids) - (int(ends[-1]) if len(ends) else 0)
+        tally.add(IdSequences(sequences.ids, ends), atoms=0)
+        documents_before += len(ends)
+        size += len(block.data)
+        words += native.count_words(native.Split.WHITESPACE, block.data, block.ends, settings.thread_count)
+        sample += sequences.ids[: SAMPLE_TOKENS - len(sample)].tolist()
+    tally.atoms = int(tally.counts @ tokenizer.atom_lengths())
+
+    tokens = tally.tokens
+    unknown = 0 if tokenizer.unknown_id is None else int(tally.counts[tokenizer.unknown_id])
+    metrics: Metrics = {
+        "bytes": size,
+        "words": words,
+        "bytes_per_token": size / tokens if tokens else None,
+        "fertility": tokens / words if words else None,
+        "unknown_share": unknown / tokens if tokens else None,
+    }
+    return Evaluation(tally, metrics, _illustrate(tokenizer, sample))
+
+
+def _check_round_trip(decoded: TextBlock, promised: TextBlock, documents_before: int) -> None:
+    if decoded.data == promised.data and np.array_equal(decoded.ends, promised.ends):
+        return
+    for index, (got, wanted) in enumerate(zip(decoded.documents(), promised.documents(), strict=True)):
+        if got != wanted:
+            same = min(len(got), len(wanted))
+            differs = np.frombuffer(got, np.uint8, same) != np.frombuffer(wanted, np.uint8, same)
+            at = int(np.append(differs, True).argmax())
+            raise RoundTripError(
+                f"Document {documents_before + index} does not survive encoding and decoding: "
+                f"{wanted[at : at + 40]!r} came back as {got[at : at + 40]!r}."
+            )
+
+
+def _illustrate(tokenizer: TextTokenizer, ids: list[int]) -> dict[str, Any]:
+    tokens = tokenizer.token_bytes()
+    return {"text": [{"id": token, "text": readable(tokens[token])} for token in ids]}

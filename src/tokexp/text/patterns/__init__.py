@@ -1,0 +1,1 @@
+"""Splitting text into the words that merges stay inside."""

@@ -1,0 +1,93 @@
+"""What a pretrained tokenizer's file says, in one form for all formats."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from tokexp.errors import InputError
+from tokexp.text.spelling import MAX_ID
+
+# Unicode's White_Space, which is what an added token strips. Python's own set is larger.
+_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+
+
+class AddedToken(BaseModel):
+    """A text that becomes one id wherever it occurs, before anything is split."""
+
+    id: int = Field(ge=0, le=MAX_ID)
+    content: str = Field(min_length=1)
+    lstrip: bool = False  # it takes the whitespace before it too
+    rstrip: bool = False
+    normalized: bool = False  # these are looked for in what the others leave
+
+    @property
+    def has_outer_whitespace(self) -> bool:
+        return self.content != self.content.strip(_WHITESPACE)
+
+
+class Reading(BaseModel):
+    """How text is cut before the merges apply."""
+
+    patterns: list[str] = []  # each splits the pieces that the one before it made
+    prefix_space: bool = False  # text that does not start with a space gets one
+    whole_words: bool = False  # a word that is in the vocabulary is not merged
+    added: list[AddedToken] = []
+
+
+@dataclass(frozen=True)
+class PretrainedFile:
+    tokens: dict[int, bytes]  # without the added tokens
+    rules: NDArray[np.int64]  # rows of (left, right, token), by rank
+    reading: Reading
+    left_out: list[str] = field(default_factory=list)  # what the file adds around a text's ids
+
+
+class AddedTokenFinder:
+    def __init__(self, added: list[AddedToken]) -> None:
+        self._by_content = {token.content: token for token in added}
+
+    def occurs_in(self, data: bytes) -> bool:
+        return bool(self._by_content) and self._any.search(data) is not None
+
+    def split(self, text: str) -> list[str | AddedToken]:
+        """Leftmost first, and the longest of those that start there."""
+        pieces: list[str | AddedToken] = [text]
+        for pattern in self._passes:
+            pieces = [part for piece in pieces for part in self._split_once(pattern, piece)]
+        return pieces
+
+    def _split_once(self, pattern: re.Pattern[str], piece: str | AddedToken) -> list[str | AddedToken]:
+        if not isinstance(piece, str):
+            return [piece]
+        parts = pattern.split(piece)
+        for index in range(1, len(parts), 2):
+            token = parts[index] = self._by_content[parts[index]]
+            if token.lstrip:
+                parts[index - 1] = parts[index - 1].rstrip(_WHITESPACE)
+            if token.rstrip:
+                parts[index + 1] = parts[index + 1].lstrip(_WHITESPACE)
+        return [part for part in parts if part]
+
+    @cached_property
+    def _any(self) -> re.Pattern[bytes]:
+        return re.compile(b"|".join(re.escape(content.encode()) for content in self._by_content))
+
+    @cached_property
+    def _passes(self) -> list[re.Pattern[str]]:
+        longest_first = sorted(self._by_content.values(), key=lambda token: -len(token.content))
+        groups = ([re.escape(t.content) for t in longest_first if t.normalized == late] for late in (False, True))
+        return [re.compile(f"({'|'.join(group)})") for group in groups if group]
+
+
+def check_ids(ids: Mapping[str, int] | Mapping[bytes, int]) -> None:
+    seen: dict[int, str | bytes] = {}
+    for text, token in ids.items():
+        if not 0 <= token <= MAX_ID:
+            raise InputError(f"The id {token} of {text!r} is outside 0 to {MAX_ID:,}. Mend the file.")
+        if seen.setdefault(token, text) != text:
+            raise InputError(f"{seen[token]!r} and {text!r} share the id {token}. Mend the file.")

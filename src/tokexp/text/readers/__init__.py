@@ -1,0 +1,1 @@
+"""Documents from files, from memory or from a generator."""

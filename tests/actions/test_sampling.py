@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tokexp
+from reference import actions as twin
+from support.actions import CHUNK, FAMILIES, QUANTIZERS, trained, unseen_chunks
+from tokexp._native import actions as native
+from tokexp.actions.sampling import Cursor, Placement
+from tokexp.corpus import ends_of
+from tokexp.errors import InputError
+
+
+def sample(cursor, weights, generator):
+    ids = []
+    while (mask := cursor.allowed()).any():
+        assert not cursor.done
+        ids.append(int(generator.choice(len(mask), p=mask * weights / (mask @ weights))))
+        cursor.push(ids[-1])
+    assert cursor.done
+    return ids
+
+
+def random_shapes(generator, bins, are_runs):
+    """The atoms, and tokens that reach further than the longest jump."""
+    shapes = [[(0, column, value)] for column, count in enumerate(bins) for value in range(count)]
+    for _ in range(10):
+        first, size = generator.integers(len(bins)), generator.choice([2, 3, 6])
+        reach = size - 1 if are_runs else generator.choice([6, 70]) * len(bins)
+        slots = first + np.array([0, *np.sort(1 + generator.choice(reach, size - 1, replace=False))])
+        cells = zip(*np.divmod(slots, len(bins)), strict=True)
+        shapes.append([(int(step), int(column), int(generator.integers(bins[column]))) for step, column in cells])
+    return shapes
+
+
+@given(st.integers(0, 10**6), st.booleans(), st.sampled_from(["cells", "jumps", "stops"]))
+def test_the_mask_is_the_twins(seed, are_runs, kind):
+    generator = np.random.default_rng(seed)
+    columns, line = (1, 2) if kind == "stops" else (int(generator.integers(1, 4)), 0)
+    widths = None if kind == "cells" else [2] * columns
+    bins = [2 if kind == "cells" else 6 + bool(line)] * columns
+    shapes = random_shapes(generator, bins, are_runs)
+    active = sorted(generator.choice(columns, generator.integers(1, columns + 1), replace=False).tolist())
+    steps = 2 * int(generator.integers(1, 3))
+    table = native.Shapes(np.concatenate(shapes, dtype=np.int32), ends_of(list(map(len, shapes))), bins, are_runs)
+    alphabet = widths and native.Alphabet([0] * columns, widths, line)
+    cursor, ids = Cursor(native.Cursor(table, alphabet, np.isin(range(columns), active), steps)), []
+    while len(ids) < 40:
+        mask = cursor.allowed()
+        assert mask.tolist() == twin.allowed(shapes, ids, active, are_runs, steps, widths, line)
+        assert mask.any() != cursor.done
+        if cursor.done:
+            break
+        ids.append(int(generator.choice(np.flatnonzero(mask))))
+        cursor.push(ids[-1])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", QUANTIZERS)
+def test_whatever_is_sampled_decodes_to_the_asked_steps(name, family):
+    tokenizer, generator = trained(name, family), np.random.default_rng(0)
+    quantizer = tokenizer.quantizer
+    shapes = tokenizer.cells.token_cells(range(tokenizer.vocab_size), tokenizer.merges)
+    jumps = np.array([(cells[:, 2] >= quantizer.ordinary_bins[cells[:, 1]]).any() for cells in shapes])
+    for liking, active, steps in ((1, None, 5), (1, [0, 2], 1), (1e-3, None, 11), (1e6, [1], 2)):
+        steps = quantizer.fixed_steps or steps
+        ids = sample(tokenizer.cursor(steps, active_dims=active), np.where(jumps, liking, 1.0), generator)
+        decoded = tokenizer.decode(ids, active_dims=active)
+        assert decoded.shape == (steps, 3)
+        assert np.isfinite(decoded[:, active or slice(None)]).all()
+
+
+@pytest.mark.parametrize("encoder", ["merges", "search"])
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", QUANTIZERS)
+def test_whatever_encode_gives_is_allowed(name, family, encoder):
+    tokenizer = trained(name, family, encoder)
+    chunks, contexts = unseen_chunks(1)
+    chunks[0][4, 1] = 1e9 if "scale" in QUANTIZERS[name] else -1e308
+    for ids in tokenizer.encode_batch(chunks, context=contexts):
+        cursor = tokenizer.cursor(CHUNK)
+        for token in ids:
+            assert cursor.allowed()[token]
+            cursor.push(token)
+        assert not tokenizer.allowed_next(ids, steps=CHUNK).any()
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "spatial"])
+def test_cells(family):
+    generator = np.random.default_rng(0)
+    episodes = [generator.integers(2, size=(9, 3)) for _ in range(30)]
+    episodes += [np.where([False, True, False], -1, episode) for episode in episodes]
+    tokenizer = tokexp.train(episodes, bins=2, tokenizer=family, vocab_size=60)
+    for steps, active in ((1, None), (7, None), (4, [0, 2]), (3, [1])):
+        for _ in range(10):
+            ids = sample(tokenizer.cursor(steps, active_dims=active), np.ones(tokenizer.vocab_size), generator)
+            assert len(tokenizer.decode(ids, active_dims=active)) == steps
+    ids = tokenizer.encode(episodes[-1])
+    assert all(tokenizer.allowed_next(ids[:at], 9, active_dims=[0, 2])[ids[at]] for at in range(len(ids)))
+
+
+def test_a_cursor_refuses_wrong_ids_and_branches():
+    tokenizer = trained("delta", "set_bpe")
+    cursor = tokenizer.cursor(4)
+    mask = cursor.allowed()
+    for wrong in (int(mask.argmin()), -1, tokenizer.vocab_size):
+        with pytest.raises(InputError, match=f"Position 0: id {wrong} "):
+            cursor.push(wrong)
+    with pytest.raises(InputError, match="Position 1"):
+        cursor.extend([0, -1])
+    assert not np.array_equal(cursor.copy().extend([0]).allowed(), mask)
+    assert np.array_equal(cursor.allowed(), mask)
+    for steps in (0, 2.5, None):
+        with pytest.raises(InputError, match="whole number"):
+            tokenizer.cursor(steps)
+    with pytest.raises(InputError, match="chunks of 8"):
+        trained("dct", "set_bpe").cursor(4)
+
+
+def test_placement():
+    assert Placement.appended(3, 10).to_model([2, 0]) == [12, 10]
+    assert Placement.appended(3, 10).model_vocab_size == 13
+    assert Placement([3, 5], 10).to_model([1]) == [5]
+    placement = Placement.replacing(3, 10, keep=[8])
+    assert placement.to_model([0, 1, 2]) == [6, 7, 9]
+    assert placement.from_model([9, 6]) == [2, 0]
+    assert np.flatnonzero(placement.mask(np.array([True, False, True]))).tolist() == [6, 9]
+    for call in (
+        lambda: placement.from_model([8]),
+        lambda: placement.to_model([-1]),
+        lambda: Placement.replacing(4, 3),
+        lambda: Placement.replacing(3, 10, keep=[-1]),
+        lambda: placement.mask(np.array([True])),
+    ):
+        with pytest.raises(InputError):
+            call()

@@ -1,0 +1,103 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+import tiktoken
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import pre_tokenizers
+
+from reference import text as twin
+from support.text import FRAGMENTS, corpora
+from tokexp import InputError
+from tokexp._native import text as native
+from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.patterns import marking as patterns
+from tokexp.text.patterns import pretokenizer
+from tokexp.text.patterns.pretokenizer import WHITESPACE, Pretokenizer
+from tokexp.text.readers.documents import documents_from
+
+GPT2 = Pretokenizer.from_pattern(GPT2_PATTERN)
+EVERY_CHARACTER = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
+
+
+def count(splitter, documents, threads=1):
+    counted = splitter.count(documents_from(documents) if isinstance(documents, list) else documents, threads)
+    return dict(zip((word.decode() for word in counted.words.documents()), counted.counts.tolist(), strict=True))
+
+
+@settings(max_examples=300)
+@given(corpora, st.sampled_from([*pretokenizer.GPT2_PATTERNS, None, r"\p{L}+", r"(a)(b)|\d*", r"(?= )", r"(?s)."]))
+def test_words_are_those_of_the_pattern(documents, pattern):
+    expected = Counter(word for text in documents for word in twin.split(text, pattern))
+    assert count(Pretokenizer.from_pattern(pattern), documents) == expected
+
+
+@given(corpora)
+def test_whitespace_words_are_those_of_str_split(documents):
+    assert count(WHITESPACE, documents) == Counter(word for text in documents for word in text.split())
+
+
+def test_every_character_separates_as_in_str_split():
+    text = "a".join(EVERY_CHARACTER)
+    assert count(WHITESPACE, [text]) == Counter(text.split())
+
+
+def test_every_character_has_the_class_that_tiktoken_gives_it():
+    ranks = {bytes([value]): value for value in range(256)}
+    classes = []
+    for pattern in (r"\p{L}+", r"\p{N}+", r"\s+", r"[^\s\p{L}\p{N}]+"):
+        encoding = tiktoken.Encoding("class", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        classes.append(encoding.decode(encoding.encode_ordinary(EVERY_CHARACTER)))
+    # The characters of one class, all in a row, are one word only if none of them has another class.
+    assert count(GPT2, classes) == dict.fromkeys(classes, 1)
+    assert len(count(GPT2, [classes[0] + classes[1] + classes[3] + classes[2]])) == 4
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
+def test_a_long_document_splits_as_in_tokenizers_at_any_thread_count(threads):
+    text = "".join(random.Random(threads).choices(FRAGMENTS, k=40_000))
+    peer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    assert count(GPT2, [text], threads) == Counter(text[a:b] for _, (a, b) in peer.pre_tokenize_str(text))
+
+
+@given(corpora, st.integers(1, 9), st.sampled_from([GPT2, WHITESPACE, Pretokenizer.from_pattern(r"\w+ \w")]))
+def test_documents_that_arrive_in_parts_give_the_same_words(documents, size, splitter):
+    def parts():
+        for text in documents:
+            for start in range(0, len(text) + 1, size):
+                data = text[start : start + size].encode()
+                yield TextBlock(data, np.array([len(data)]), is_open=start + size <= len(text))
+
+    assert count(splitter, Documents(parts)) == count(splitter, documents)
+
+
+def test_child_processes_mark_as_this_one_does(monkeypatch):
+    monkeypatch.setattr(patterns, "_BATCH_BYTES", 12)
+    marker = patterns.Marker("中\x00?|\\w+")
+    documents = [text.encode() for text in ("", "a first document", "", "中\x00文 two", "three", "", "and four, five")]
+    batches = list(marker.mark_all(documents, processes=2))
+    assert (len(batches), [marked for batch in batches for marked in batch]) == (3, list(map(marker, documents)))
+
+
+def test_bad_patterns_are_named(monkeypatch):
+    with pytest.raises(InputError, match=r"tokenizer.pattern=\(a is not a regular expression"):
+        Pretokenizer.from_pattern("(a")
+    with pytest.raises(InputError, match=r"is empty.*pattern=null"):
+        Pretokenizer.from_pattern("")
+    monkeypatch.setattr(patterns, "_PATIENCE_SECONDS", 0.05)
+    with pytest.raises(InputError, match="backtracks"):
+        count(Pretokenizer.from_pattern(r"(a|aa)+\1$"), ["a" * 80 + "b"])
+
+
+def test_text_without_words_is_refused():
+    with pytest.raises(InputError, match="holds no word"):
+        count(WHITESPACE, ["", " \n"])
+
+
+@pytest.mark.parametrize("ends", [[], [2], [4], [2, 1, 3], [-1, 3]])
+def test_the_native_core_checks_ends(ends):
+    with pytest.raises(InputError, match="ends"):
+        native.count_words(native.Split.GPT2, b"abc", np.array(ends, np.int64), 1)
