@@ -9,7 +9,6 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 import tokexp
-from tokexp.actions.panels.distortion import rate_distortion
 from tokexp.files import atomic_file
 from tokexp.report.answer import answer, shown
 from tokexp.report.bias_overview import bias_overview
@@ -63,6 +62,8 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 
 
 def _sections(dataset: Dataset) -> list[Section]:
+    from tokexp.actions.panels.distortion import rate_distortion
+
     builders = (answer, rate_distortion, bias_overview, window_overview, trends, thread_scaling)
     sections = [build(dataset) for build in builders]
     return [section for section in sections if section.panels or section.cards or section.notes]
