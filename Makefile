@@ -18,9 +18,8 @@ test: .venv/with-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
 
 # BENCH=cells runs one of them.
-BENCH ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
 bench: .venv/with-bench
-	for name in $(BENCH); do $(BIN)/python tests/benchmarks/bench_$$name.py || exit; done
+	$(BIN)/python tests/benchmarks/harness.py $(BENCH)
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def test_data():
-    """The folder of real data and expected results."""
+    """The folder of real data: docs/benchmarks.md says what it holds."""
     folder = os.environ.get("TOKEXP_TEST_DATA")
     if not folder:
         pytest.skip("TOKEXP_TEST_DATA is not set")

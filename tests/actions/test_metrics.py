@@ -1,8 +1,8 @@
 import json
-import runpy
 
 import numpy as np
 import pytest
+from benchmarks.yardstick import fast
 
 import tokexp
 from support.actions import CHUNK, trained, walks
@@ -96,9 +96,9 @@ def test_real_data_fits_1024_tokens_within_the_tolerance(name, test_data):
 
 
 def test_quantizer_fast_is_the_recipe(test_data, tmp_path):
-    fast, path = runpy.run_path(str(test_data / "yardstick" / "fast.py")), test_data / "data" / "actions" / "pusht.npz"
-    for name, episodes in zip(("train", "test"), fast["split"](path), strict=True):
-        fast["save"](episodes, tmp_path / f"{name}.npz")
+    path = test_data / "data" / "actions" / "pusht.npz"
+    for name, episodes in zip(("train", "test"), fast.split(path), strict=True):
+        fast.save(episodes, tmp_path / f"{name}.npz")
     options = {
         "data": "actions",
         "data.path": str(tmp_path / "train.npz"),
@@ -106,7 +106,7 @@ def test_quantizer_fast_is_the_recipe(test_data, tmp_path):
     }
     options |= {"quantizer": "fast", "tokenizer": "flat_bpe", "data.chunk": 10, "data.stride": 2, "vocab_size": 1024}
     run_here(tmp_path / "run", options)
-    ours, theirs = json.loads((tmp_path / "run" / "metrics.json").read_text()), fast["measure"](path, 10, 10)
+    ours, theirs = json.loads((tmp_path / "run" / "metrics.json").read_text()), fast.measure(path, 10, 10)
     assert ours["test/whole_rmse"] == pytest.approx(theirs["rmse"])
     assert ours["test/whole_max_error"] == pytest.approx(theirs["max_error"])
     assert ours["test/whole_tokens_per_step"] == pytest.approx(theirs["tokens_per_step"], rel=0.03)

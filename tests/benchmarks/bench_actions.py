@@ -1,7 +1,6 @@
 """The presets `bounded` and `compact` beside the FAST recipe: held-out tokens at the same error, and latency."""
 
 import math
-import runpy
 import statistics
 import tempfile
 import time
@@ -9,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from harness import data_folder, print_table, print_target
+from corpora import generated_actions
+from harness import print_table, print_target, real_data
+from yardstick import fast
 
 from tokexp import sources
 from tokexp.actions.metrics import evaluate_actions
@@ -32,6 +33,8 @@ def preset(name):
 
 def as_npz(path, folder):
     """The recipe reads one .npz and holds out every tenth episode, so few long recordings are cut into ten each."""
+    if path.suffix == ".npz":
+        return path
     data = {"data": "actions", "data.path": str(path), "data.holdout": 0, "data.columns": COLUMNS.get(path.name)}
     episodes = sources.load_split(make_settings(data).data, 0).train
     pieces = np.split(episodes.values, episodes.ends[:-1])
@@ -75,9 +78,9 @@ def latencies(tokenizer, test, chunk):
     return np.array(times)
 
 
-def compare(fast, path, chunk):
-    train, test = fast["split"](path)
-    theirs = fast["measure"](path, chunk, 10)
+def compare(path, chunk):
+    train, test = fast.split(path)
+    theirs = fast.measure(path, chunk, 10)
     recipe = {"quantizer": "fast", "tokenizer": "flat_bpe", "vocab_size": 1024}
     recipe |= {"data.chunk": chunk, "data.stride": max(chunk // 5, 1)}
     bounded, compact = (preset(name) | {"data.chunk": chunk} for name in ("bounded", "compact"))
@@ -103,12 +106,14 @@ def print_results(title, results):
     print_table(title, [*header, "encode ms", "p99", "decode ms", "p99"], rows)
 
 
-def main():
-    folder = data_folder()
-    fast = runpy.run_path(str(folder / "yardstick" / "fast.py"))
-    actions = folder / "data" / "actions"
-    tuned = {name: compare(fast, actions / name, chunk) for name, chunk in TUNED_ON.items()}
-    print_results("Held-out whole chunks, 1,024 tokens, one thread", tuned)
+def print_savings(title, results):
+    for name in ("bounded", "compact"):
+        mean = statistics.geometric_mean(one[name]["ratio"] for one in results.values())
+        rmse = max(one[name]["rmse"] / one["FAST"]["rmse"] for one in results.values())
+        print(f"{title}, {name}: {1 - mean:.0%} fewer tokens (geometric mean), at up to {rmse:.2f} times FAST's RMSE")
+
+
+def print_targets(tuned):
     for name, saving, error in (("bounded", 0.35, "max_error"), ("compact", 0.2, "rmse")):
         runs = [one[name] for one in tuned.values()]
         mean = statistics.geometric_mean(one["ratio"] for one in runs)
@@ -119,9 +124,23 @@ def main():
         encode, decode = np.max([np.median(one["times"], axis=0) for one in runs], axis=0)
         print_target(f"{name}: median ms to encode a chunk, worst set", encode, at_most=5)
         print_target(f"{name}: median ms to decode a chunk, worst set", decode, at_most=0.2)
+
+
+def compare_real(chunks):
+    paths = {name: path for name in chunks if (path := real_data(f"actions/{name}"))}
     with tempfile.TemporaryDirectory() as scratch:
-        unseen = {name: compare(fast, as_npz(actions / name, scratch), chunk) for name, chunk in UNSEEN.items()}
-    print_results("Data that the presets were not chosen on", unseen)
+        return {name: compare(as_npz(path, scratch), chunks[name]) for name, path in paths.items()}
+
+
+def main():
+    tuned, unseen = compare_real(TUNED_ON), compare_real(UNSEEN)
+    generated = {} if tuned or unseen else {"generated": compare(generated_actions(), 30)}
+    for title, results in (("The tuning sets", tuned), ("The other sets", unseen), ("Generated motion", generated)):
+        if results:
+            print_results(f"{title}: held-out whole chunks, 1,024 tokens, one thread", results)
+            print_savings(title, results)
+    if tuned:
+        print_targets(tuned)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,26 @@
-"""Set-BPE on the four cases of data/cells, beside the yardstick: speed, threads, memory and encoding.
+"""Set-BPE on data/cells or generated motion, beside the yardstick: speed, threads, memory and encoding.
 
 With --scale, also ten times the steps. Each time is the least of its repeats, the yardstick's of one run.
 """
 
 import argparse
-import importlib
-import json
 import statistics
 import sys
 from dataclasses import dataclass
 
 import harness
-import numpy as np
+from corpora import cell_files, generate_cells, load_cells
+from yardstick import set_bpe as yardstick
 
 from tokexp import limits
-from tokexp.actions.corpus import Cells
 from tokexp.actions.families.set_bpe import SetTokenizer
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
 
-LARGE = ("drawer", "synthetic")
+LARGE = ("drawer", "synthetic", "generated")
 STAGES = ("spatial", "temporal")
-SCALE_CASE = {"spatial_vocab_size": 2048, "vocab_size": 4096, "lookahead": 8}
+USUAL_CASE = {"spatial_vocab_size": 2048, "vocab_size": 4096, "lookahead": 8}
+FRANKA_CASE = {"spatial_vocab_size": 1024, "vocab_size": 4096, "lookahead": 16}
 
 
 @dataclass
@@ -30,22 +29,6 @@ class Timing:
     total: float
     spatial: float
     temporal: float
-
-
-def load(path):
-    with np.load(path) as file:
-        return Cells(file["cells"], file["episode_ends"].astype(np.int64), file["bins"].astype(np.int64))
-
-
-def generate(steps, length=200):
-    """Seven joints that swing and rest, as differences on a grid."""
-    random, values = np.random.default_rng(0), np.empty((steps // length, length, 7), np.int8)
-    time = np.arange(length)[:, None]
-    for episode in values:
-        swing = random.exponential(3, 7) * np.sin(random.uniform(0.02, 0.2, 7) * time + random.uniform(0, 7, 7))
-        is_moving = np.sin(random.uniform(0.02, 0.1) * time + random.uniform(0, 7)) > -0.3
-        episode[:] = np.clip(np.round(swing * is_moving), -15, 15) + 15
-    return Cells(values.reshape(-1, 7), np.arange(length, steps + 1, length), np.full(7, 31))
 
 
 def train(cells, case, threads):
@@ -69,7 +52,7 @@ def time_training(cells, case, thread_counts, repeats):
 def cost_of_training(make_cells, source, case):
     """(seconds, added MB) on one thread."""
     cells = make_cells(source)
-    train(generate(200), SCALE_CASE, 1)  # so that imports are not counted
+    train(generate_cells(200), USUAL_CASE, 1)  # so that imports are not counted
     _, seconds, megabytes = harness.measure(lambda: train(cells, case, 1))
     return min(seconds, harness.measure(lambda: train(cells, case, 1))[1]), megabytes
 
@@ -144,7 +127,7 @@ def report_prediction(title, runs):
 def report_memory(paths, cases, peers):
     rows = []
     for name, path in paths.items():
-        _, added = harness.in_fresh_process(cost_of_training, load, path, cases[name])
+        _, added = harness.in_fresh_process(cost_of_training, load_cells, path, cases[name])
         rows.append([name, added, peers[name]["peak_rss_mb"], added / peers[name]["peak_rss_mb"]])
     harness.print_table("Memory, MB", ["case", "added by training", "yardstick's peak", "ratio"], rows)
     harness.print_target("memory ratio, worse large case", max(row[3] for row in rows if row[0] in LARGE), at_most=0.25)
@@ -162,25 +145,22 @@ def report_coding(corpora, timings):
 
 def report_scale():
     sizes = (2_000_000, 20_000_000)
-    small, large = (harness.in_fresh_process(cost_of_training, generate, steps, SCALE_CASE) for steps in sizes)
+    small, large = (harness.in_fresh_process(cost_of_training, generate_cells, steps, USUAL_CASE) for steps in sizes)
     harness.print_table("Generated motion", ["steps", "seconds", "added MB"], [[sizes[0], *small], [sizes[1], *large]])
     harness.print_target("ten times the steps, time", large[0] / small[0], at_most=12)
     harness.print_target("ten times the steps, memory", large[1] / small[1], at_most=10)
-    report_prediction("20 million steps", {"generated": train(generate(sizes[1]), SCALE_CASE, 1)})
+    report_prediction("20 million steps", {"generated": train(generate_cells(sizes[1]), USUAL_CASE, 1)})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", action="store_true", help="also train on 20 million steps")
     parser.add_argument("--repeats", type=int, default=15)
-    arguments, folder, cores = parser.parse_args(), harness.data_folder(), limits.usable_cores()
-    sys.dont_write_bytecode = True
-    sys.path.append(str(folder / "yardstick"))
-    yardstick = importlib.import_module("yardstick")
+    arguments, cores = parser.parse_args(), limits.usable_cores()
 
-    cases = json.loads((folder / "golden/expected.json").read_text())["set_bpe"]
-    paths = {name: folder / f"data/cells/{name}.npz" for name in cases}
-    corpora, peers, timings = {name: load(path) for name, path in paths.items()}, {}, {}
+    paths = cell_files("g1", "franka", "drawer", "synthetic")
+    cases = {name: FRANKA_CASE if name == "franka" else USUAL_CASE for name in paths}
+    corpora, peers, timings = {name: load_cells(path) for name, path in paths.items()}, {}, {}
     for name, case in cases.items():
         peers[name] = yardstick.train(paths[name], case["spatial_vocab_size"], case["vocab_size"], case["lookahead"])
         repeats = arguments.repeats * (1 if name in LARGE else 4)

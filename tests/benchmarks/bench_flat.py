@@ -4,7 +4,8 @@ import statistics
 from functools import partial
 
 import numpy as np
-from harness import data_folder, in_fresh_process, measure, median_seconds, print_table
+from corpora import cell_files, load_cells
+from harness import in_fresh_process, measure, median_seconds, print_table
 
 from tokexp.actions.corpus import Cells
 from tokexp.pipeline import training
@@ -31,11 +32,9 @@ def profile(cells, threads):
 
 
 def main():
-    folder = data_folder()
     rows = []
-    for name in ("g1", "franka", "drawer", "synthetic"):
-        with np.load(folder / f"data/cells/{name}.npz") as file:
-            cells = Cells(file["cells"], file["episode_ends"].astype(np.int64), file["bins"].astype(np.int64))
+    for name, path in cell_files("g1", "franka", "drawer", "synthetic").items():
+        cells = load_cells(path)
         one, two = (in_fresh_process(profile, cells, threads) for threads in (1, 2))
         rows.append([name, f"{cells.values.size:,}", one[0], one[0] / two[0], one[1], one[1] / two[1], *one[2:]])
     header = [

@@ -3,13 +3,13 @@
 Arguments choose among the parts: twin, threads, gain.
 """
 
-import json
 import statistics
 import sys
 from pathlib import Path
 
 import numpy as np
-from harness import data_folder, measure, print_table, print_target
+from corpora import cell_files, generated_book, load_cells
+from harness import measure, print_table, print_target, real_data
 
 import tokexp
 from tokexp.corpus import pieces
@@ -18,6 +18,7 @@ from tokexp.stages.adjacent import WeightedSequences, train_adjacent
 
 sys.path.append(str(Path(__file__).parents[1]))
 from reference import adjacent as twin
+from support.golden import EXPECTED
 
 
 def rollout(text, case, threads):
@@ -35,12 +36,13 @@ def rollout(text, case, threads):
     )
 
 
-def beside_twin(folder, case):
-    text = (folder / "data/text" / case["file"]).read_bytes()[: case["first_bytes"]]
+def beside_twin(book, case):
+    text = book.read_bytes()[: case["first_bytes"]]
     options = {"candidates": case["candidates"], "lookahead": case["lookahead"], "cutoff": case["vocab_size"]}
     rows, slow, _ = measure(lambda: twin.train([list(text)], 256, case["vocab_size"], **options))
     runs = [rollout(text, case, threads=1) for _ in range(5)]
-    assert runs[0][0] == [row[:2] for row in rows] == case["merges"]
+    assert runs[0][0] == [row[:2] for row in rows]
+    assert book.name != case["file"] or runs[0][0] == case["merges"]
     fast = statistics.median(seconds for _, seconds, _ in runs)
     print_table(
         f"Rollout on {len(text):,} bytes, one thread", ["trainer", "seconds"], [["tokexp", fast], ["twin", slow]]
@@ -48,8 +50,8 @@ def beside_twin(folder, case):
     print_target("rollout against its plain twin", slow / fast, at_least=100)
 
 
-def two_threads(folder, case):
-    text = (folder / "data/text" / case["file"]).read_bytes()
+def two_threads(book, case):
+    text = book.read_bytes()
     rounds = [[rollout(text, case, threads) for threads in (1, 2)] for _ in range(5)]
     assert all(one[0] == two[0] for one, two in rounds)
     rows = [
@@ -60,20 +62,20 @@ def two_threads(folder, case):
     print_target("rollout, two threads against one", rows[0][1] / rows[1][1], at_least=1.5)
 
 
-def corpora(folder):
+def corpora(book):
     """(name, the greedy family, documents or episodes, options of train)"""
-    lines = (folder / "data/text/en_pride_and_prejudice.txt").read_bytes().decode().splitlines(keepends=True)
+    lines = book.read_bytes().decode().splitlines(keepends=True)
     yield "one book", "byte", lines, {"vocab_size": 1024}
     yield "one book, no pattern", "byte", lines, {"vocab_size": 512, "pattern": None}
-    for name, vocab_size in (("franka", 512), ("g1", 768)):
-        with np.load(folder / f"data/cells/{name}.npz") as file:
-            episodes, bins = pieces(file["cells"], file["episode_ends"]), file["bins"]
-        yield name, "flat_bpe", episodes, {"vocab_size": vocab_size, "bins": bins}
+    for name, path in cell_files("franka", "g1", steps=50_000).items():
+        cells = load_cells(path)
+        options = {"vocab_size": 768 if name == "g1" else 512, "bins": cells.bins}
+        yield name, "flat_bpe", pieces(cells.values, cells.ends), options
 
 
-def gain_over_greedy(folder, case):
+def gain_over_greedy(book, case):
     rows = []
-    for name, greedy, items, options in corpora(folder):
+    for name, greedy, items, options in corpora(book):
         order = np.random.default_rng(0).permutation(len(items))
         held_out, training = ([items[index] for index in part] for part in np.split(order, [len(items) // 10]))
         tokens = []
@@ -87,11 +89,11 @@ def gain_over_greedy(folder, case):
 
 
 def main():
-    folder = data_folder()
-    case = json.loads((folder / "golden/expected.json").read_text())["rollout"]
+    case = EXPECTED["rollout"]
+    book = real_data(f"text/{case['file']}") or generated_book()
     parts = {"twin": beside_twin, "threads": two_threads, "gain": gain_over_greedy}
     for name in sys.argv[1:] or parts:
-        parts[name](folder, case)
+        parts[name](book, case)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import harness
 import polars as pl
+from corpora import cell_files
 
 COMMAND = [sys.executable, "-m", "tokexp"]
 
@@ -38,39 +39,40 @@ def job_overhead(jobs=24):
     harness.print_target(f"seconds a job beyond its own work, over {jobs} jobs", overhead, at_most=0.5)
 
 
-def shared_prefix(drawer):
-    fixed = [*drawer, "tokenizer.spatial_vocab_size=2048", "wandb.mode=disabled"]
+def shared_prefix(name, data):
+    fixed = [*data, "tokenizer.spatial_vocab_size=2048", "wandb.mode=disabled"]
     ratios = []
     for _ in range(3):
         eight, alone = (timed("-m", *fixed, f"vocab_size={sizes}")[0] for sizes in ("range(2304,4097,256)", "4096"))
         ratios.append(total(eight, "train/seconds") / total(alone, "train/seconds"))
-    harness.print_target("training of eight sizes / the largest alone, drawer", statistics.median(ratios), at_most=1.3)
+    harness.print_target(f"training of eight sizes / the largest alone, {name}", statistics.median(ratios), at_most=1.3)
 
 
-def whole_run(drawer):
+def whole_run(name, data):
     rows = []
     for threads in (1, 2):
         runs = []
         for _ in range(5):
-            folder, start, _ = timed(*drawer, f"threads={threads}")
+            folder, start, _ = timed(*data, f"threads={threads}")
             metrics = json.loads((folder / "metrics.json").read_text())
             whole = (folder / "metrics.json").stat().st_mtime - start
             training, job = metrics["train/seconds"], metrics["job/seconds"]
             runs.append([threads, whole - job, training, job - training, whole / training])
         rows.append(sorted(runs, key=lambda run: run[-1])[len(runs) // 2])
     header = ["threads", "start-up s", "training s", "rest of the job s", "whole / training"]
-    harness.print_table("A whole run on drawer, from command to metrics.json (median of 5)", header, rows)
+    harness.print_table(f"A whole run on {name}, from command to metrics.json (median of 5)", header, rows)
     for threads, *_, ratio in rows:
         harness.print_target(f"whole run / training, threads={threads}", ratio, at_most=2)
 
 
 def main():
-    drawer = ["data=cells", f"data.path={harness.data_folder() / 'data' / 'cells' / 'drawer.npz'}"]
+    name, path = next(iter(cell_files("drawer").items()))
+    data = ["data=cells", f"data.path={path}"]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         job_overhead()
-        shared_prefix(drawer)
-        whole_run(drawer)
+        shared_prefix(name, data)
+        whole_run(name, data)
 
 
 if __name__ == "__main__":

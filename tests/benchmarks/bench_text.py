@@ -1,4 +1,4 @@
-"""Byte-level BPE on 10 MB of English with 32,000 tokens, beside its peers.
+"""Byte-level BPE on 10 MB of English, or of generated text, with 32,000 tokens, beside its peers.
 
 Arguments choose among the parts: training, threads, encoding, scaling. Each figure is the median of fresh processes.
 """
@@ -12,7 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import data_folder, in_fresh_process, measure, print_table, print_target
+from corpora import books
+from harness import in_fresh_process, measure, print_table, print_target
 
 from tokexp.pipeline import training
 from tokexp.settings import make_settings
@@ -124,10 +125,10 @@ def encoder_of(name, trained, folder):
 
 def encoding_once(name, files):
     trained = prepare_tokexp(files)()
-    books = list(read_texts(files))
-    lines = [line for book in books for line in book.splitlines(keepends=True)]
+    whole = list(read_texts(files))
+    lines = [line for book in whole for line in book.splitlines(keepends=True)]
     seconds, digests = [], []
-    for texts, batch in ((books, True), (lines, True), (lines, False)):
+    for texts, batch in ((whole, True), (lines, True), (lines, False)):
         with tempfile.TemporaryDirectory() as folder:
             encode = encoder_of(name, trained, folder)
         encode(["."], batch)  # tables that are built on first use
@@ -170,7 +171,7 @@ PARTS = {"training": bench_training, "threads": bench_threads, "encoding": bench
 
 def main(parts=()):
     os.environ |= {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-    files = sorted((data_folder() / "data/text").glob("en_*.txt"))
+    files = books()
     for part in parts or PARTS:
         PARTS[part](files)
 

@@ -1,8 +1,14 @@
-"""What the benchmarks share: their data, isolated measurements and tables of ratios."""
+"""What the benchmarks share: finding real data, isolated measurements, tables, and a last line of what was skipped.
 
+As a command, it runs the named benchmarks, or all, each in a process of its own.
+"""
+
+import atexit
+import importlib.util
 import multiprocessing
 import os
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -12,13 +18,31 @@ import psutil
 
 from tokexp.pipeline import memory
 
+SKIPPED = "SKIPPED: "
+_skipped = {}
 
-def data_folder():
+
+def skip(what):
+    """Has the benchmark's last line say that `what` was not measured. Call it in the main process."""
+    if not _skipped:
+        atexit.register(lambda: print(SKIPPED + "; ".join(_skipped), flush=True))
+    _skipped[what] = None
+
+
+def real_data(pattern):
+    """The first match under $TOKEXP_TEST_DATA/data, such as "actions/g1.npz". Without one: None, noted as skipped."""
     folder = os.environ.get("TOKEXP_TEST_DATA")
-    if not folder:
-        print("Skipped: set TOKEXP_TEST_DATA to the folder of benchmark data and baselines.")
-        sys.exit(0)
-    return Path(folder).resolve()
+    path = min(Path(folder, "data").resolve().glob(pattern), default=None) if folder else None
+    if path is None:
+        skip(f"no $TOKEXP_TEST_DATA/data/{pattern}")
+    return path
+
+
+def is_installed(module):
+    """A module that is not is noted as skipped."""
+    if not (spec := importlib.util.find_spec(module)):
+        skip(f"{module} is not installed")
+    return spec is not None
 
 
 def in_fresh_process(function, *args):
@@ -52,3 +76,22 @@ def print_target(name, value, *, at_least=None, at_most=None):
     met = value >= at_least if at_most is None else value <= at_most
     goal = f"at least {at_least}" if at_most is None else f"at most {at_most}"
     print(f"{'met   ' if met else 'MISSED'} {name}: {value:.3g} ({goal})", flush=True)
+
+
+def run_benchmarks(names):
+    here = Path(__file__).parent
+    for name in names or sorted(path.stem.removeprefix("bench_") for path in here.glob("bench_*.py")):
+        print(f"\n== {name}", flush=True)
+        command = [sys.executable, "-u", here / f"bench_{name}.py"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            for line in process.stdout:
+                print(line, end="", flush=True)
+                if line.startswith(SKIPPED):
+                    for what in line.removeprefix(SKIPPED).strip().split("; "):
+                        skip(what)
+        if process.returncode:
+            sys.exit(f"The benchmark {name} failed.")
+
+
+if __name__ == "__main__":
+    run_benchmarks(sys.argv[1:])

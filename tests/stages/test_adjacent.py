@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import threading
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference import adjacent as twin
+from support import golden
 from tokexp.bundle import Bundle
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
@@ -139,7 +139,7 @@ def test_rollout_caps_no_token():
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
 def test_rollout_gives_the_expected_merges_on_a_book(test_data, threads):
-    case = json.loads((test_data / "golden/expected.json").read_text())["rollout"]
+    case = golden.EXPECTED["rollout"]
     text = (test_data / "data/text" / case["file"]).read_bytes()[: case["first_bytes"]]
     options = {"candidates": case["candidates"], "lookahead": case["lookahead"], "threads": threads}
     greedy, rollout = (

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import pre_tokenizers
 
 import tokexp
+from support import golden
 from support.peer_files import CL100K_PATTERN, mixtures, peer_ids
 from tokexp.analysis.extraction import count_extraction, extract
 from tokexp.bundle import Bundle
@@ -268,9 +269,9 @@ def test_published_tokenizers_give_their_own_ids(test_data, name):
     assert tokenizer.vocab_size == peer.get_vocab_size()
 
 
-def test_extraction_on_gpt2(test_data):
+def test_extraction_on_gpt2():
     from_hub("openai-community/gpt2")
-    for case in json.loads((test_data / "golden/expected.json").read_text())["gpt2_extraction"]:
+    for case in golden.EXPECTED["gpt2_extraction"]:
         keys = {"vocab_size": case["vocab_size"], "analysis.window": case["window"]}
         trained, settings = run("openai-community/gpt2", **keys)
         counts = count_extraction(extract(trained.merges, settings.cutoff, case["window"]))

@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import numpy as np
@@ -8,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference import adjacent as twin
+from support import golden
 from tokexp import merges as merge_table
 from tokexp.actions.corpus import Cells
 from tokexp.actions.families.flat import ATOMIZER
@@ -45,9 +45,8 @@ def build(bins, pairs):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
-def test_small_golden_cases(test_data, threads):
-    for line in (test_data / "golden/small_cases.jsonl").read_text().splitlines():
-        case = json.loads(line)
+def test_small_golden_cases(threads):
+    for case in golden.small_cases():
         cells = cells_of(case["episodes"], case["bins"])
         flat = train(cells, vocab_size=case["vocab_size"], threads=threads)
         assert rows_of(flat) == case["flat_bpe"]["merges"]

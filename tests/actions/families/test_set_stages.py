@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference.set_bpe import SetBpe
+from support import golden
 from support.set_bpe import (
     digest,
     load_cells,
@@ -52,9 +52,8 @@ def assert_like_twin(bins, episodes, *sizes, **more):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
-def test_golden_small_cases(test_data, shard_per_thread, threads):
-    for line in (test_data / "golden/small_cases.jsonl").read_text().splitlines():
-        case = json.loads(line)
+def test_golden_small_cases(shard_per_thread, threads):
+    for case in golden.small_cases():
         sizes = case["spatial_vocab_size"], case["vocab_size"], case["lookahead"]
         tokenizer = train(pack(case["episodes"], case["bins"]), *sizes, threads)
         assert rows(tokenizer.merges) == case["set_bpe"]["merges"]
@@ -66,7 +65,7 @@ def test_golden_small_cases(test_data, shard_per_thread, threads):
 def test_golden_digests(test_data, shard_per_thread, name, threads):
     if "TOKEXP_SANITIZED_MODULES" in os.environ and name in ("drawer", "synthetic") and threads != 2:
         pytest.skip("under the sanitizers, the large cases run once")
-    case = json.loads((test_data / "golden/expected.json").read_text())["set_bpe"][name]
+    case = golden.EXPECTED["set_bpe"][name]
     cells = load_cells(test_data / f"data/cells/{name}.npz")
     tokenizer = train(cells, case["spatial_vocab_size"], case["vocab_size"], case["lookahead"], threads)
     assert digest(tokenizer.merges) == case["digest"]

@@ -1,6 +1,5 @@
 import copy
 import hashlib
-import json
 import random
 import string
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference import text as twin
+from support import golden
 from support.text import corpora, rows_of, strings_of, text_settings, texts, train_text
 from tokexp import InputError
 from tokexp.bundle import Bundle
@@ -47,7 +47,7 @@ def test_merges_and_ids_agree_with_the_twin(documents, unseen, pattern, phrase_f
 @pytest.mark.parametrize("threads", [1, 2, 4])
 @pytest.mark.parametrize("case", [0, 1])
 def test_golden_vocabularies(test_data, case, threads):
-    expected = json.loads((test_data / "golden/expected.json").read_text())["byte"][case]
+    expected = golden.EXPECTED["byte"][case]
     documents = read_documents(test_data / "data/text" / expected["files"], DataSettings(unit="file"))
     tokenizer, _ = train_text(documents, vocab_size=expected["vocab_size"], threads=threads, window=100)
     spelled = "\n".join(token.hex() for token in tokenizer.token_bytes())
