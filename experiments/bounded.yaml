@@ -1,5 +1,6 @@
 # How few tokens keep every action within quantizer.tolerance?
 # Set data.chunk to the steps that your policy emits at once.
+# Few tokens need not train well: on Push-T a small policy scores about 0.5 with these, and 0.9 with FAST's.
 defaults:
   - override /quantizer: delta
   - override /tokenizer: flat_bpe
