@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.errors import InputError
+from tokexp.errors import reading
 from tokexp.files import atomic_file
 
 _VALUES = "values.json"
@@ -39,9 +39,7 @@ class Bundle:
 
     @staticmethod
     def load(path: Path) -> "Bundle":
-        try:
+        with reading(path):
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = {name: archive[name] for name in archive.files}
             return Bundle(json.loads(arrays.pop(_VALUES).tobytes()), arrays)
-        except Exception as error:  # zipfile, its codecs and numpy raise all sorts for damaged input
-            raise InputError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

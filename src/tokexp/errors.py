@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+_RESTORE = "Restore it from a copy."
 
 
 class InputError(ValueError):
@@ -17,6 +20,38 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]}?"
     return f"Choose from: {', '.join(sorted(by_lower_case.values()))}."
+
+
+def damaged(path: object, cause: object, fix: str = _RESTORE) -> InputError:
+    return InputError(f"{path} is missing or damaged ({cause}). {fix}")
+
+
+@contextmanager
+def reading(place: object, form: str | None = None, *, fix: str = _RESTORE) -> Iterator[None]:
+    """Name the file when reading it fails. Libraries raise all sorts of errors for damaged input.
+
+    With a `form`, such as "a CSV file", it is the user's data, and an InputError already names the place. Without one,
+    tokexp wrote the file, so whatever is wrong with its content is damage.
+    """
+    try:
+        yield
+    except BaseException as error:
+        is_fault = isinstance(error, Exception) or type(error).__name__ == "PanicException"  # from Rust, as in polars
+        if not is_fault or isinstance(error, MemoryError) or (form and isinstance(error, InputError)):
+            raise
+        if form is None:
+            raise damaged(place, _cause(error), fix) from error
+        raise InputError(
+            f"Cannot read {place} as {form} ({_cause(error)}). "
+            "If it is empty, cut short or damaged, copy or write it again."
+        ) from error
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    text = repr(error) if isinstance(error, KeyError) else str(error)
+    return " ".join(text.strip().partition("\n\n")[0].split())[:300] or type(error).__name__
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

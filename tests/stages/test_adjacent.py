@@ -12,7 +12,7 @@ from support import golden
 from tokexp.bundle import Bundle
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
-from tokexp.merges import SCHEMA
+from tokexp.merges import concat
 from tokexp.settings import make_settings
 from tokexp.stages.adjacent import ADJACENT, ROLLOUT, WeightedSequences
 from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Atomized, StageInput
@@ -27,7 +27,7 @@ def pack(sequences, weights=None, **options):
 def run(stage, material, atom_count, vocab_size, window=0, min_count=1, candidates=10, **keys):
     keys |= {"analysis.window": window, "tokenizer.min_count": min_count, "tokenizer.candidates": candidates}
     settings = make_settings({"tokenizer": "rollout", "vocab_size": vocab_size, "threads": 1} | keys)
-    return stage.run(StageInput(Atomized(Bundle(), atom_count, material), SCHEMA.to_frame(), settings, True))
+    return stage.run(StageInput(Atomized(Bundle(), atom_count, material), concat([]), settings, True))
 
 
 def rows_of(result):

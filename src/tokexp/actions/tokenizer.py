@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp._native import actions as native
@@ -13,14 +12,15 @@ from tokexp.actions.corpus import Episodes
 from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, listed
 from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.actions.quantizers.quantizer import Quantizer
+from tokexp.actions.readers.arrays import batch_from
 from tokexp.actions.readers.recording import as_array
 from tokexp.actions.sampling import Cursor, check_steps
 from tokexp.actions.search import ActionSearch
 from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, IdSequences, lengths_of, pieces
 from tokexp.errors import InputError
+from tokexp.merges import Merges
 from tokexp.settings.quantizer import EncoderSettings
-from tokexp.sources import batch_from
 from tokexp.tokenizer.base import Tokenizer
 
 
@@ -31,7 +31,7 @@ class ActionTokenizer(Tokenizer):
         self.quantizer = quantizer
         self.cells = cells
         self.encoder = encoder
-        self.merges = cells.merges
+        self.merge_table = cells.merge_table
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Data loaders send their tokenizer to worker processes."""
@@ -121,7 +121,7 @@ class ActionTokenizer(Tokenizer):
     def encode_corpus(self, corpus: Episodes) -> Iterator[IdSequences]:
         return map(self.encode_chunks, self.chunks_of(corpus))
 
-    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         return self.cells.describe(tokens, merges)
 
     def _check_steps(self, lengths: NDArray[np.int64]) -> None:

@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp import limits
+from tokexp import limits, parquet
 from tokexp.corpus import ends_of, pieces, starts_of
 from tokexp.errors import InputError
-from tokexp.shards.format import RECORD, Header, lengths_name, open_shards, read_columns, reading
+from tokexp.shards.format import RECORD, Header, lengths_name, open_shards, reading_shard
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +60,10 @@ class Batches:
         limits.require_memory(12 * int(lengths.sum()), f"Reading {files[0].parent}", 'Use order="sequential".')
         parts = []
         for file in files:
-            lists, stated = read_columns(file, [field, lengths_name(field)])
-            with reading(file):
-                ids = lists.filter(stated > 0).explode().to_numpy()
-                if not lists.list.len().eq_missing(stated).all() or ids.dtype != np.int32:
+            with reading_shard(file):
+                lists, stated = parquet.read_columns(file, [field, lengths_name(field)])
+                ids, offsets = parquet.to_numpy(lists.values), parquet.to_numpy(lists.offsets)
+                if ids.dtype != np.int32 or not np.array_equal(np.diff(offsets), parquet.to_numpy(stated)):
                     raise ValueError(f"{field} does not hold ids of the stated lengths")
                 if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
                     raise ValueError(f"{field} holds ids outside the vocabulary")
@@ -137,8 +137,9 @@ def _group_files(files: list[Path], random: np.random.Generator | None) -> list[
 def _integers(files: list[Path], name: str) -> Longs:
     parts = []
     for file in files:
-        with reading(file):
-            parts.append(read_columns(file, [name])[0].to_numpy().astype(np.int64, casting="safe"))
+        with reading_shard(file):
+            [column] = parquet.read_columns(file, [name])
+            parts.append(parquet.to_numpy(column).astype(np.int64, casting="safe"))
             if (parts[-1] < 0).any():
                 raise ValueError(f"{name} is negative")
     return np.concatenate(parts)

@@ -2,14 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import polars as pl
-
-from tokexp.errors import InputError
+from tokexp import parquet
+from tokexp.errors import InputError, reading
 
 FORMAT_VERSION = 1
 METADATA_KEY = "tokexp"  # of the header, as JSON, in each file's key-value metadata
@@ -53,34 +51,17 @@ def open_shards(folder: Path) -> tuple[Header, list[Path]]:
     return headers[0], files
 
 
-def read_columns(path: Path, names: list[str]) -> list[pl.Series]:
-    with reading(path), path.open("rb") as file:
-        order = list(pl.read_parquet_schema(file))
-        # By position and without their names, since polars takes some names for patterns.
-        table = pl.scan_parquet(file).select(pl.nth([order.index(name) for name in names])).collect()
-        return [column.alias("") for column in table]
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (Exception, pl.exceptions.PanicException) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{path} is missing or damaged ({cause}). Copy it again, or rerun `tokexp tokenize`."
-        ) from error
+def reading_shard(path: Path) -> AbstractContextManager[None]:
+    return reading(path, fix="Copy it again, or rerun `tokexp tokenize`.")
 
 
 def _read_header(path: Path) -> Header:
-    with reading(path), path.open("rb") as file:
-        values = json.loads(pl.read_parquet_metadata(file)[METADATA_KEY])
-        if (version := values["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this tokexp reads up to {FORMAT_VERSION}. Upgrade tokexp."
-            )
-        if not values["fields"]:
-            raise ValueError("it has no field")
-        return Header([str(field) for field in values["fields"]], int(values["vocab_size"]), str(values["tokenizer"]))
+    with reading_shard(path):
+        values = json.loads(parquet.read_metadata(path)[METADATA_KEY.encode()])
+        if (version := values["format_version"]) <= FORMAT_VERSION:
+            if not values["fields"]:
+                raise ValueError("it has no field")
+            return Header(list(map(str, values["fields"])), int(values["vocab_size"]), str(values["tokenizer"]))
+    raise InputError(
+        f"{path} has format version {version}, and this tokexp reads up to {FORMAT_VERSION}. Upgrade tokexp."
+    )

@@ -15,10 +15,9 @@ from tokexp.actions.readers.numpy_files import read_cells
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.splitting import select, split_episodes
 from tokexp.corpus import Corpus, Split
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
 from tokexp.sources.paths import PathSpec, find_files
-from tokexp.sources.reading import reading
 from tokexp.text.corpus import Documents
 
 logger = logging.getLogger(__name__)

@@ -1,13 +1,16 @@
 """What an atomizer hands to the stages, and what a stage hands back."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tokexp.bundle import Bundle
 from tokexp.settings import Settings
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Material = TypeVar("Material")
 

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
+from tokexp.errors import damaged as damaged
 
 FORMAT_VERSION = 1
 
@@ -23,15 +24,9 @@ SUMMARY = "summary.parquet"
 REPORT = "report.html"
 
 
-def damaged(path: Path, cause: object) -> InputError:
-    return InputError(f"{path} is missing or damaged ({cause}). Restore it from a copy.")
-
-
 def read_json(path: Path) -> dict[str, Any]:
-    try:
+    with reading(path):
         value = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise damaged(path, error) from error
     if not isinstance(value, dict):
         raise damaged(path, "it holds no JSON object")
     return value

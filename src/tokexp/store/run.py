@@ -1,24 +1,27 @@
 """Reading a run folder. It may be damaged or someone else's, so nothing in it is ever executed or interpolated."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from __future__ import annotations
+
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import polars as pl
 import yaml
 
 from tokexp import merges as merge_table
-from tokexp.analysis.evaluation import Metrics
 from tokexp.bundle import Bundle
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings import Settings, parse_settings
 from tokexp.store import layout
 from tokexp.store.plan import Job
 from tokexp.store.writer import checksum
 from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.parts import TokenizerParts
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tokexp.analysis.evaluation import Metrics
 
 Status = Literal["finished", "failed", "missing"]
 MAX_CONFIG_BYTES = 4 * 2**20
@@ -32,7 +35,7 @@ class Run:
         self._planned = planned  # stands in for what a job that never started has not written
 
     @classmethod
-    def finished(cls, folder: Path) -> "Run":
+    def finished(cls, folder: Path) -> Run:
         """Open a whole run, or say why this is none."""
         run = cls(folder)
         if not folder.is_dir():
@@ -101,7 +104,7 @@ class Run:
         if self._planned is not None and (self.status != "finished" or not self.was_edited(layout.CONFIG)):
             return self._planned.settings
         _ = self._record
-        with _reading(path):
+        with reading(path):
             if path.stat().st_size > MAX_CONFIG_BYTES:
                 raise ValueError(f"it is larger than {MAX_CONFIG_BYTES} bytes")
             return parse_settings(yaml.load(path.read_bytes(), _PlainLoader))
@@ -138,8 +141,10 @@ class Run:
         return layout.read_json(self.folder / "sample.json")
 
     def table(self, name: str, *required_columns: str) -> pl.DataFrame:
+        import polars as pl
+
         path = self.folder / f"{name}.parquet"
-        with _reading(path):
+        with reading(path):
             table = pl.read_parquet(path.read_bytes())
             if missing := [column for column in required_columns if column not in table.columns]:
                 raise ValueError(f"it has no column {missing[0]}")
@@ -147,7 +152,7 @@ class Run:
 
     def was_edited(self, name: str) -> bool:
         checksums = self.provenance.get("checksums")
-        with _reading(self.folder / name):
+        with reading(self.folder / name):
             return not isinstance(checksums, dict) or checksum(self.folder / name) != checksums.get(name)
 
     def require_intact_tokenizer(self) -> None:
@@ -158,11 +163,11 @@ class Run:
     def tokenizer(self, threads: int | None = None) -> Tokenizer:
         self.require_intact_tokenizer()
         path = self.folder / layout.TOKENIZER
-        bundle, merges = Bundle.load(path), self.merges
-        with _reading(path):
+        bundle, merges = Bundle.load(path), merge_table.MergeTable.read(self.folder / layout.MERGES)
+        with reading(path):
             version = bundle.values["format_version"]
         layout.require_known_format(version, path)
-        with _reading(path):
+        with reading(path):
             return TokenizerParts.from_bundle(bundle).build(merges, threads)
 
 
@@ -173,12 +178,3 @@ class _PlainLoader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):
             raise ValueError("it holds a YAML alias")
         return super().compose_node(parent, index)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong with a file's content is that file's damage."""
-    try:
-        yield
-    except (Exception, pl.exceptions.PanicException) as error:
-        raise layout.damaged(path, error if isinstance(error, ValueError | OSError) else repr(error)) from error

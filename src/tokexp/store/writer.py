@@ -1,18 +1,24 @@
 """Writing a run's results."""
 
+from __future__ import annotations
+
 import io
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import polars as pl
 import xxhash
 
 from tokexp import files
-from tokexp.analysis.evaluation import Metrics
 from tokexp.bundle import Bundle
 from tokexp.store import layout, provenance
 from tokexp.store.plan import Job
 from tokexp.tokenizer.parts import TokenizerParts
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tokexp.analysis.evaluation import Metrics
 
 _CHECKED = (layout.CONFIG, layout.TOKENIZER, layout.MERGES)
 

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-import polars as pl
-
 from tokexp import limits
 from tokexp.errors import InputError
+from tokexp.merges import MergeTable
 
 MAX_ID = 2 * limits.MAX_VOCAB_SIZE  # the largest vocabulary and the largest window
 
 
-def spell(known: Sequence[bytes], merges: pl.DataFrame) -> list[bytes]:
+def spell(known: Sequence[bytes], merges: MergeTable) -> list[bytes]:
     """Extend `known`, which is by id and empty where an id has no bytes yet, with the tokens that the rules make."""
-    rules = merges.select("left", "right", "token")
-    if any(column.has_nulls() or not column.is_between(0, MAX_ID).all() for column in rules):
+    rules = merges.left, merges.right, merges.token
+    if any(((column < 0) | (column > MAX_ID)).any() for column in rules):
         raise InputError("The merge table holds an id that no vocabulary has. Restore it from a copy.")
-    lefts, rights, tokens = (column.to_list() for column in rules)
+    lefts, rights, tokens = (column.tolist() for column in rules)
     spelled = [*known, *[b""] * (max([-1, *lefts, *rights, *tokens]) + 1 - len(known))]
 
     # Sizes come first, since a damaged table can double a token's size with each rule.

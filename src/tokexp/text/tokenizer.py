@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits
@@ -15,6 +14,7 @@ from tokexp._native import text as native
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, starts_of
 from tokexp.errors import InputError
+from tokexp.merges import Merges, MergeTable
 from tokexp.text.corpus import Documents, TextBlock, utf8
 from tokexp.text.families.phrases import PHRASE_STAGE
 from tokexp.text.patterns.pretokenizer import Pretokenizer
@@ -31,16 +31,16 @@ class TextTokenizer(Tokenizer):
     unknown_id: int | None = None
 
     def __init__(
-        self, pretokenizer: Pretokenizer, known: Mapping[int, bytes], merges: pl.DataFrame, special: Mapping[str, int]
+        self, pretokenizer: Pretokenizer, known: Mapping[int, bytes], merges: MergeTable, special: Mapping[str, int]
     ) -> None:
         """`known` holds the bytes of the atoms by id, and may hold those of other tokens."""
         self.pretokenizer = pretokenizer
-        self.merges = merges
+        self.merge_table = merges
         self.special_tokens = dict(special)
         if not all(0 <= token <= MAX_ID for token in (*known, *special.values())):
             raise InputError(f"The vocabulary holds an id outside 0 to {MAX_ID:,}. Check the tokenizer's file.")
         self._ordinary = spell([known.get(token, b"") for token in range(max(known) + 1)], merges)
-        self._has_phrases = PHRASE_STAGE in merges["stage"]
+        self._has_phrases = PHRASE_STAGE in merges.stage
 
     @abstractmethod
     def _alphabet(self) -> native.Alphabet: ...
@@ -123,9 +123,9 @@ class TextTokenizer(Tokenizer):
         threads = limits.thread_count(self.threads)
         return TextBlock(*self._decoder.decode(sequences.ids, sequences.ends, threads, _require_room_for_text))
 
-    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         # In the merge table, the ids of special tokens belong to merges past the cutoff.
-        spelled = spell(self._ordinary, merges)
+        spelled = spell(self._ordinary, MergeTable.of(merges))
         return [self._show(spelled[token]) for token in tokens]
 
     def _show(self, token: bytes) -> str:
@@ -141,8 +141,9 @@ class TextTokenizer(Tokenizer):
 
     @cached_property
     def _encoder(self) -> native.Encoder:
-        rules = np.ascontiguousarray(self.merges.select("left", "right", "token").to_numpy(), np.int32)
-        is_phrase = self.merges["stage"].eq_missing(PHRASE_STAGE).to_numpy()
+        merges = self.merge_table
+        rules = np.stack([merges.left, merges.right, merges.token], axis=1).astype(np.int32)
+        is_phrase = merges.stage == PHRASE_STAGE
         return native.Encoder(self.pretokenizer.split, self._alphabet(), rules[~is_phrase], rules[is_phrase])
 
     @cached_property
@@ -167,11 +168,11 @@ def _blocks_of(texts: list[str], block_size: int) -> Iterator[TextBlock]:
         raise
 
 
-def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: pl.DataFrame) -> dict[str, int]:
+def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: MergeTable) -> dict[str, int]:
     """Check that the merges take the ids after the atoms, and give the special tokens the ids after those."""
     texts = alphabet.values.get("special_tokens")
     if not (isinstance(texts, list) and all(isinstance(text, str) and utf8(text, 0) for text in texts)):
         raise InputError("The tokenizer's special tokens are damaged. Restore the run folder from a copy.")
-    if not np.array_equal(merges["token"].to_numpy(), atom_count + np.arange(len(merges))):
+    if not merges.counts_from(atom_count):
         raise InputError(f"The merges do not take the ids from {atom_count} on. Restore the run folder from a copy.")
     return {text: token for token, text in enumerate(texts, start=atom_count + len(merges))}

@@ -1,23 +1,32 @@
 """The interface of every tokenizer, and of the atomizers that make them."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences
+from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Tokenizer(ABC):
     """Options such as `context` and `active_dims` are keywords of the subclasses."""
 
-    merges: pl.DataFrame  # the rules in the vocabulary
+    merge_table: MergeTable  # the rules in the vocabulary
     threads: int | None = None  # for batches; null is all cores
+
+    @property
+    def merges(self) -> pl.DataFrame:
+        """The merge table for callers. Encoding and decoding never ask for it, so that they work after a fork."""
+        return self.merge_table.frame
 
     @property
     @abstractmethod
@@ -41,7 +50,7 @@ class Tokenizer(ABC):
         """One sequence for each document, episode or held-out chunk, in order, a block at a time."""
 
     @abstractmethod
-    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         """Readable forms of tokens. `merges` is the run's whole table, so they may lie past the cutoff."""
 
 
@@ -54,6 +63,6 @@ class Atomizer:
     # Fits the alphabet to the training corpus: Cells or Documents.
     atomize: Callable[[Any, Settings], Atomized[Any]]
     # From the alphabet and the merges below the cutoff. Both may come from a damaged file: it checks them.
-    build: Callable[[Bundle, pl.DataFrame], Tokenizer]
+    build: Callable[[Bundle, MergeTable], Tokenizer]
     reads: tuple[str, ...] = ()  # the dotted keys that make a difference to it
     check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy

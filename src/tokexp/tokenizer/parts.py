@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import polars as pl
-
 from tokexp.bundle import Bundle
+from tokexp.merges import Merges, MergeTable
 from tokexp.settings.quantizer import EncoderSettings
 from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.registry import find_atomizer
@@ -18,9 +17,10 @@ class TokenizerParts:
     quantizer: Bundle | None  # for real-valued actions
     encoder: EncoderSettings
 
-    def build(self, merges: pl.DataFrame, threads: int | None = None) -> Tokenizer:
+    def build(self, merges: Merges, threads: int | None = None) -> Tokenizer:
         """`merges` may go on past the cutoff."""
-        tokenizer = find_atomizer(self.atomizer).build(self.alphabet, merges.filter(pl.col("token") < self.cutoff))
+        table = MergeTable.of(merges)
+        tokenizer = find_atomizer(self.atomizer).build(self.alphabet, table.filter(table.token < self.cutoff))
         tokenizer.threads = threads
         if self.quantizer is not None:
             from tokexp.actions.families.cells import CellTokenizer

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits
@@ -16,6 +15,7 @@ from tokexp.actions.readers.recording import as_array
 from tokexp.actions.sampling import Cursor, check_steps
 from tokexp.corpus import IdSequences, ends_of, pieces
 from tokexp.errors import InputError
+from tokexp.merges import Merges
 from tokexp.tokenizer.base import Tokenizer
 
 ActiveDims = Sequence[int] | Sequence[bool] | NDArray[Any] | None
@@ -86,12 +86,12 @@ class CellTokenizer(Tokenizer):
         """`active` is [sequences, D]."""
 
     @abstractmethod
-    def token_cells(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[NDArray[np.int32]]:
+    def token_cells(self, tokens: Sequence[int], merges: Merges) -> list[NDArray[np.int32]]:
         """For each token its (step offset, dimension, value) rows, in row-major order."""
 
     @property
     def vocab_size(self) -> int:
-        return int(self.bins.sum()) + len(self.merges)
+        return int(self.bins.sum()) + len(self.merge_table)
 
     def encode(self, x: Any) -> list[int]:
         return self.encode_batch([x])[0]
@@ -120,7 +120,7 @@ class CellTokenizer(Tokenizer):
     @cached_property
     def shapes(self) -> native.Shapes:
         """The cells of every token, for masks and searches."""
-        cells = self.token_cells(range(self.vocab_size), self.merges)
+        cells = self.token_cells(range(self.vocab_size), self.merge_table)
         ends = ends_of([len(one) for one in cells])
         limits.require_memory(48 * int(ends[-1]), "Listing the tokens' cells", "Lower lookahead or vocab_size.")
         return native.Shapes(np.concatenate(cells), ends, self.bins.tolist(), self.tokens_are_runs)
@@ -128,7 +128,7 @@ class CellTokenizer(Tokenizer):
     def encode_corpus(self, corpus: Cells) -> Iterator[IdSequences]:
         yield self.encode_cells(corpus)
 
-    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         return [_spell(cells) for cells in self.token_cells(tokens, merges)]
 
 

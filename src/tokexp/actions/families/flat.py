@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits
@@ -14,7 +13,7 @@ from tokexp.actions.families.cells import CellTokenizer
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, pieces
 from tokexp.errors import InputError
-from tokexp.merges import SCHEMA
+from tokexp.merges import NULL, Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences
 from tokexp.stages.base import Atomized
@@ -24,10 +23,10 @@ from tokexp.tokenizer.base import Atomizer
 class FlatTokenizer(CellTokenizer):
     tokens_are_runs = True
 
-    def __init__(self, bins: NDArray[np.int64], merges: pl.DataFrame) -> None:
+    def __init__(self, bins: NDArray[np.int64], merges: Merges) -> None:
         self.bins = bins
-        self.merges = merges
-        self._codec = _codec(bins, merges)
+        self.merge_table = MergeTable.of(merges)
+        self._codec = _codec(bins, self.merge_table)
 
     def encode_cells(self, cells: Cells) -> IdSequences:
         if cells.values.shape[1] != len(self.bins):
@@ -41,26 +40,24 @@ class FlatTokenizer(CellTokenizer):
         values, ends = self._codec.decode(sequences.ids, sequences.ends, active, threads, _reserve)
         return Cells(values.reshape(-1, len(self.bins)), ends, self.bins)
 
-    def token_cells(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[NDArray[np.int32]]:
+    def token_cells(self, tokens: Sequence[int], merges: Merges) -> list[NDArray[np.int32]]:
         """A token may begin at any dimension: step 0 is the step of its first cell."""
-        codec = self._codec if merges is self.merges else _codec(self.bins, merges)
+        codec = self._codec if self.merge_table.is_same(merges) else _codec(self.bins, MergeTable.of(merges))
         rows, ends = codec.spell(IdSequences.from_lists([tokens]).ids, _reserve)
         return pieces(rows.reshape(-1, 3), ends)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The native part is made again, so a tokenizer can be sent to worker processes."""
-        return FlatTokenizer, (self.bins, self.merges), {"threads": self.threads}
+        return FlatTokenizer, (self.bins, self.merge_table), {"threads": self.threads}
 
 
 def _reserve(size: int) -> None:
     limits.require_memory(size, "Decoding", "Decode fewer ids at a time.")
 
 
-def _codec(bins: NDArray[np.int64], merges: pl.DataFrame) -> FlatCodec:
-    left, right = (merges[name].fill_null(-1).to_numpy() for name in ("left", "right"))
-    codec = FlatCodec(bins, left, right)
-    in_order = np.array_equal(merges["token"].to_numpy(), bins.sum() + np.arange(len(merges)))
-    if not in_order or merges["offset"].is_not_null().any():
+def _codec(bins: NDArray[np.int64], merges: MergeTable) -> FlatCodec:
+    codec = FlatCodec(bins, merges.left, merges.right)
+    if not merges.counts_from(int(bins.sum())) or (merges.offset != NULL).any():
         raise InputError(
             "The merge table does not hold adjacent rules in the order of their ids. Restore it from a copy."
         )
@@ -70,14 +67,14 @@ def _codec(bins: NDArray[np.int64], merges: pl.DataFrame) -> FlatCodec:
 def _atomize(cells: Cells, settings: Settings) -> Atomized[WeightedSequences]:
     limits.require_memory(4 * cells.values.size, f"Flattening {cells.values.size:,} cells", "Train on less data.")
     atoms = np.empty(cells.values.size, np.int32)
-    ends = _codec(cells.bins, SCHEMA.to_frame()).flatten(cells.values, cells.ends, atoms, settings.thread_count)
+    ends = _codec(cells.bins, MergeTable.empty()).flatten(cells.values, cells.ends, atoms, settings.thread_count)
     sequences = WeightedSequences(
         atoms[: ends.max(initial=0)], ends, max_atoms=settings.lookahead and settings.lookahead * len(cells.bins)
     )
     return Atomized(Bundle(arrays={"bins": cells.bins}), int(cells.bins.sum()), sequences)
 
 
-def _build(alphabet: Bundle, merges: pl.DataFrame) -> FlatTokenizer:
+def _build(alphabet: Bundle, merges: Merges) -> FlatTokenizer:
     bins = alphabet.arrays.get("bins")
     if bins is None or bins.dtype != np.int64 or bins.ndim != 1 or len(bins) > limits.MAX_DIMENSIONS:
         raise InputError("The tokenizer's bins are missing or damaged. Restore the run folder from a copy.")

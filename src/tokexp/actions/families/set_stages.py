@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits, merges
@@ -20,9 +19,10 @@ from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, St
 _STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
 
 
-def rule_rows(table: pl.DataFrame) -> NDArray[np.int64]:
+def rule_rows(table: merges.Merges) -> NDArray[np.int64]:
     """The (left, right, offset) rows that the native core takes. It refuses the -1 that stands for a null."""
-    return np.stack([table[name].fill_null(-1).to_numpy() for name in ("left", "right", "offset")], axis=1)
+    table = merges.MergeTable.of(table)
+    return np.stack([table.left, table.right, table.offset], axis=1)
 
 
 def _live_tokens(given: StageInput[Cells]) -> int:

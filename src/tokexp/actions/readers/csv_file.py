@@ -16,9 +16,8 @@ from tokexp.actions.readers.csv_numbers import TextTable, looks_numeric
 from tokexp.actions.readers.keys import listing
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.tables import from_table
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
-from tokexp.sources.reading import reading
 
 _SEPARATORS = "\t;|, "  # among equals the first wins: in "1,5;2,5" the commas are decimal marks
 _HEAD_LINES = 200

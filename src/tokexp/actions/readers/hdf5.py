@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from tokexp.actions.readers.episode_ends import is_ends, with_ends
 from tokexp.actions.readers.keys import choose_key
 from tokexp.actions.readers.recording import Recording, from_episodes, require_room
-from tokexp.errors import InputError, import_extra
+from tokexp.errors import InputError, import_extra, reading
 from tokexp.settings.data import DataSettings
 from tokexp.sources.paths import natural_order
-from tokexp.sources.reading import reading
 
 # A numbered group is an episode. Keys are listed with * for its number: data/demo_*/actions.
 _EPISODE_GROUP = re.compile(r"^((?:[^/]+/)??(?:demo|episode|ep|traj|trajectory)[_-]?)\d+(?=/)", re.IGNORECASE)

@@ -12,10 +12,9 @@ from tokexp.actions.readers.keys import listing
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.tables import from_table, holds_numbers
 from tokexp.corpus import lengths_of
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
 from tokexp.sources.paths import natural_order
-from tokexp.sources.reading import reading
 
 _EPISODE, _FRAME = "episode_index", "frame_index"
 

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from tokexp.actions.readers.episode_ends import ENDS, is_ends, with_ends
 from tokexp.actions.readers.keys import choose_key, listing
 from tokexp.actions.readers.recording import Recording, from_array, require_room, whole_numbers
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
-from tokexp.sources.reading import reading
 
 
 def read_npy(path: Path, data: DataSettings) -> Recording:

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from tokexp.actions.readers import columns
 from tokexp.actions.readers.recording import Recording, require_room
 from tokexp.corpus import Ends, ends_of
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
-from tokexp.sources.reading import reading
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from tokexp.actions.readers.episode_ends import is_ends, with_ends
 from tokexp.actions.readers.keys import choose_key, listing
 from tokexp.actions.readers.recording import Recording, from_array, require_room
-from tokexp.errors import InputError, import_extra
+from tokexp.errors import InputError, import_extra, reading
 from tokexp.settings.data import DataSettings
-from tokexp.sources.reading import reading
 
 
 def read_zarr(path: Path, data: DataSettings) -> Recording:

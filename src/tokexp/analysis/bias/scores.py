@@ -7,9 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp.corpus import IdSequences, lengths_of, starts_of
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
 from tokexp.sources.paths import find_files
-from tokexp.sources.reading import reading
 
 COLUMNS = ("record", "position", "id", "logprob")
 _ROUNDING = 1e-3  # a certain token's log probability may come out just above 0

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp._native import text as native
 from tokexp.bundle import Bundle
 from tokexp.errors import InputError
+from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
@@ -23,7 +23,7 @@ BYTES = 256
 class ByteTokenizer(TextTokenizer):
     def __init__(
         self,
-        merges: pl.DataFrame,
+        merges: Merges,
         *,
         pattern: str | None,
         special_tokens: Mapping[str, int],
@@ -42,7 +42,7 @@ class ByteTokenizer(TextTokenizer):
         if len(self.byte_ids) != BYTES or len(set(self.byte_ids)) != BYTES:
             raise InputError(f"A byte-level vocabulary needs a token for each of the {BYTES} bytes.")
         known = {**(spellings or {}), **{token: bytes([value]) for value, token in enumerate(self.byte_ids)}}
-        super().__init__(Pretokenizer.from_pattern(pattern), known, merges, special_tokens)
+        super().__init__(Pretokenizer.from_pattern(pattern), known, MergeTable.of(merges), special_tokens)
 
     def round_trip(self, block: TextBlock) -> TextBlock:
         return block
@@ -72,11 +72,12 @@ def _atomize(documents: Documents, settings: Settings) -> Atomized[TextSequences
     return Atomized(alphabet, BYTES, words)
 
 
-def _build(alphabet: Bundle, merges: pl.DataFrame) -> ByteTokenizer:
+def _build(alphabet: Bundle, merges: Merges) -> ByteTokenizer:
     pattern = alphabet.values.get("pattern", False)
     if not isinstance(pattern, str | None):
         raise InputError("The tokenizer's pattern is damaged. Restore the run folder from a copy.")
-    return ByteTokenizer(merges, pattern=pattern, special_tokens=trained_special_tokens(alphabet, BYTES, merges))
+    table = MergeTable.of(merges)
+    return ByteTokenizer(table, pattern=pattern, special_tokens=trained_special_tokens(alphabet, BYTES, table))
 
 
 def _check(settings: Settings) -> None:

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import polars as pl
-
 from tokexp import merges
 from tokexp.corpus import IdSequences
 from tokexp.settings import Settings
@@ -21,7 +19,7 @@ PHRASE_STAGE = "phrases"
 class TextSequences(WeightedSequences):
     """The distinct words of a corpus, and a way back to its lines."""
 
-    encode_lines: Callable[[pl.DataFrame], IdSequences]  # under the given merges
+    encode_lines: Callable[[merges.Merges], IdSequences]  # under the given merges
 
 
 def first_phrase(settings: Settings) -> int | None:

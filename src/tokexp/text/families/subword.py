@@ -1,20 +1,22 @@
 """The lossy families, over a trimmed alphabet of characters (subword, char) or of whole words (word)."""
 
+from __future__ import annotations
+
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from tokexp import merges as merge_table
 from tokexp._native import text as native
 from tokexp.bundle import Bundle
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
+from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
@@ -23,6 +25,9 @@ from tokexp.text.patterns.pretokenizer import WHITESPACE
 from tokexp.text.spelling import readable
 from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
 from tokexp.tokenizer.base import Atomizer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>", "<cls>", "▁")
 UNKNOWN = RESERVED.index("<unk>")
@@ -34,7 +39,8 @@ class TrimmedTokenizer(TextTokenizer):
 
     unknown_id = UNKNOWN
 
-    def __init__(self, alphabet: Bundle, merges: pl.DataFrame) -> None:
+    def __init__(self, alphabet: Bundle, merges: Merges) -> None:
+        merges = MergeTable.of(merges)
         atoms, frequencies = alphabet.values.get("atoms"), alphabet.arrays.get("frequencies")
         if not (
             isinstance(atoms, list)
@@ -50,11 +56,13 @@ class TrimmedTokenizer(TextTokenizer):
         self._atom_frequencies = frequencies
         special = trained_special_tokens(alphabet, len(frequencies), merges)
         super().__init__(WHITESPACE, dict(enumerate(map(str.encode, self._atom_texts()))), merges, special)
-        if len(merges) and min(merges["left"].to_numpy().min(), merges["right"].to_numpy().min()) < WORD_END:
+        if len(merges) and min(merges.left.min(), merges.right.min()) < WORD_END:
             raise InputError("A merge joins a reserved token. Restore the run folder from a copy.")
 
     def vocabulary(self) -> pl.DataFrame:
         """Each id with its text and its frequency in training: for a merge, the count that it was ranked by."""
+        import polars as pl
+
         texts = [*RESERVED, *self.atoms, *map(self._show, self._ordinary[len(self._atom_frequencies) :])]
         frequencies = [*self._atom_frequencies.tolist(), *self.merges["count"], *repeat(0, len(self.special_tokens))]
         columns = {"id": range(self.vocab_size), "token": [*texts, *self.special_tokens], "frequency": frequencies}
@@ -151,6 +159,8 @@ def _trim(types: pl.DataFrame, coverage: float, word_ends: int, settings: Settin
 
 
 def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
+    import polars as pl
+
     counted = WHITESPACE.count(documents, settings.thread_count)
     words = counted.words
     codes = np.frombuffer(words.data.decode().encode("utf-32-le"), "<u4")
@@ -160,7 +170,7 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
     types = pl.DataFrame({"text": list(map(chr, seen.tolist())), "count": counts[seen]})
     alphabet = _trim(types, settings.tokenizer.coverage, int(counted.counts.sum()), settings)
 
-    unmerged = CharacterTokenizer(alphabet, merge_table.concat([]))
+    unmerged = CharacterTokenizer(alphabet, MergeTable.empty())
     unmerged.threads = settings.threads
     atoms = unmerged.encode_block(words)
     material = TextSequences(
@@ -175,6 +185,8 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
 
 
 def _atomize_words(documents: Documents, settings: Settings) -> Atomized[None]:
+    import polars as pl
+
     counted = WHITESPACE.count(documents, settings.thread_count)
     types = pl.DataFrame({"text": pl.Series(counted.words.documents()).cast(pl.String), "count": counted.counts})
     alphabet = _trim(types, coverage=1.0, word_ends=0, settings=settings)

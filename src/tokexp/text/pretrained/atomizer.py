@@ -4,12 +4,12 @@ import logging
 from itertools import count
 
 import numpy as np
-import polars as pl
 from pydantic import ValidationError
 
 from tokexp.bundle import Bundle
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
+from tokexp.merges import Merges
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
@@ -67,7 +67,7 @@ def _atomize(documents: Documents, settings: Settings) -> Atomized[ImportedRules
     return Atomized(alphabet, first_merge, ImportedRules(file.rules, size))
 
 
-def _build(alphabet: Bundle, merges: pl.DataFrame) -> PretrainedTokenizer:
+def _build(alphabet: Bundle, merges: Merges) -> PretrainedTokenizer:
     damaged = InputError("The pretrained tokenizer's vocabulary is damaged. Restore the run folder from a copy.")
     try:
         stored, data, ends = Stored.model_validate(alphabet.values), alphabet.arrays["bytes"], alphabet.arrays["ends"]

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from tokexp.merges import SCHEMA
+from tokexp.merges import NULL, MergeTable
 from tokexp.stages.base import NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
 
 
@@ -18,13 +17,12 @@ class ImportedRules:
 
 def _run(given: StageInput[ImportedRules]) -> StageResult:
     rules, settings = given.atomized.material, given.settings
-    table = pl.DataFrame(rules.rows, ["left", "right", "token"], orient="row")
-    table = (
-        table.with_columns(offset=None, count=None, gain=None, stage=pl.lit("imported")).select(*SCHEMA).cast(SCHEMA)
-    )
+    left, right, token = rules.rows.T
+    null = np.full(len(token), NULL)
+    table = MergeTable(token, left, right, null, null, null, np.full(len(token), "imported", object))
     if settings.analysis.window is not None:
-        table = table.filter(pl.col("token") < settings.training_limit)
-    return StageResult(table, REACHED if rules.size >= settings.training_limit else NO_RULE_LEFT, threads=1)
+        table = table.filter(token < settings.training_limit)
+    return StageResult(table.frame, REACHED if rules.size >= settings.training_limit else NO_RULE_LEFT, threads=1)
 
 
 # The alphabet records the cutoff, so one size's result serves no other.

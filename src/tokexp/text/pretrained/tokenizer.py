@@ -5,12 +5,12 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-import polars as pl
 from pydantic import BaseModel, Field
 
 from tokexp._native import text as native
 from tokexp.corpus import IdSequences, ends_of
 from tokexp.errors import InputError
+from tokexp.merges import Merges, MergeTable
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.byte import BYTES, ByteTokenizer
 from tokexp.text.patterns.pretokenizer import Pretokenizer
@@ -30,7 +30,9 @@ class Stored(BaseModel):
 
 
 class PretrainedTokenizer(ByteTokenizer):
-    def __init__(self, spellings: list[bytes], stored: Stored, merges: pl.DataFrame) -> None:
+    def __init__(self, spellings: list[bytes], stored: Stored, merges: Merges) -> None:
+        merges = MergeTable.of(merges)
+        merges = merges.filter(np.maximum(merges.left, merges.right) < stored.cutoff)
         self.reading = reading = stored.reading
         self._spellings = spellings
         self._finder = AddedTokenFinder(reading.added)
@@ -41,14 +43,14 @@ class PretrainedTokenizer(ByteTokenizer):
         self.missing_bytes = sorted(set(range(BYTES)) - byte_ids.keys())
         byte_ids |= dict(zip(self.missing_bytes, count(size)))
         super().__init__(
-            merges.filter((pl.max_horizontal("left", "right") < stored.cutoff).fill_null(True)),
+            merges,
             pattern=reading.patterns[-1] if reading.patterns else None,
             special_tokens={token.content: token.id for token in reading.added} | stored.special_tokens,
             byte_ids=[byte_ids[value] for value in range(BYTES)],
             spellings=kept,
             whole_words=reading.whole_words,
         )
-        rules = self.merges.select("left", "right", "token").iter_rows()
+        rules = zip(merges.left.tolist(), merges.right.tolist(), merges.token.tolist(), strict=True)
         if any(kept.get(left, b"") + kept.get(right, b"") != kept.get(token) for left, right, token in rules):
             raise InputError("The merge table does not fit the vocabulary. Restore the run folder from a copy.")
         del self._ordinary[size:]
@@ -87,7 +89,7 @@ class PretrainedTokenizer(ByteTokenizer):
         can_cut = not (spaced or self.reading.prefix_space or (added and self.pattern is None))
         return super().blocks(documents) if can_cut else documents.blocks()
 
-    def describe(self, tokens: Sequence[int], merges: pl.DataFrame) -> list[str]:
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         spelled = dict(enumerate(self.token_bytes())) | {i: data for i, data in enumerate(self._spellings) if data}
         return [readable(spelled.get(token, b"")) for token in tokens]
 
