@@ -75,7 +75,7 @@ def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
     if bins is not None:
         return "cells", sources.cells_from(items, bins)
     episodes = sources.episodes_from(items)
-    if all(np.asarray(item).dtype.kind in "iu" for item in items):
+    if all(as_array(item, "The data").dtype.kind in "iu" for item in items):
         raise InputError(
             "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
         )

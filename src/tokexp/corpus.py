@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.arrays import as_array
 from tokexp.errors import InputError
 
 Ends = NDArray[np.int64]
@@ -62,10 +63,7 @@ class IdSequences:
 
 
 def _id_array(ids: Any, index: int) -> NDArray[np.int32]:
-    try:
-        array = np.asarray(ids)
-    except ValueError:
-        array = np.asarray(None)
+    array = as_array(ids, f"Sequence {index}")
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(f"Sequence {index} is not a flat list of integer ids. Pass what encode returned.")
     narrow = array.astype(np.int32)

@@ -20,7 +20,8 @@ from tokexp.errors import reading
 if TYPE_CHECKING:
     import polars as pl
 
-SCHEMA: dict[Any, Any] = dict.fromkeys(("token", "left", "right", "offset", "count", "gain"), int) | {"stage": str}
+_NUMBERS = ("token", "left", "right", "offset", "count", "gain")
+SCHEMA: dict[Any, Any] = dict.fromkeys(_NUMBERS, int) | {"stage": str}
 NULL = -1  # in the arrays; no column holds a negative number
 
 Merges: TypeAlias = "MergeTable | pl.DataFrame"
@@ -42,11 +43,12 @@ class MergeTable:
     def of(merges: Merges) -> MergeTable:
         if isinstance(merges, MergeTable):
             return merges
-        return MergeTable._from_columns(*(merges[name].to_numpy() for name in SCHEMA))
+        numbers = (merges[name].fill_null(NULL).to_numpy() for name in _NUMBERS)
+        return MergeTable._from_columns(numbers, merges["stage"].to_list())
 
     @staticmethod
     def empty() -> MergeTable:
-        return MergeTable._from_columns(*(np.empty(0, np.int64) for _ in SCHEMA))
+        return MergeTable._from_columns((np.empty(0, np.int64) for _ in _NUMBERS), [])
 
     @staticmethod
     def read(path: Path) -> MergeTable:
@@ -54,16 +56,13 @@ class MergeTable:
 
         with reading(path):
             *numbers, stage = parquet.read_columns(path, list(SCHEMA))
-            if any(column.type != "int64" for column in numbers):
-                raise ValueError("its numbers are not 64-bit integers")
-            return MergeTable._from_columns(*map(parquet.to_numpy, [*numbers, stage]))
+            return MergeTable._from_columns((parquet.integers(column, NULL) for column in numbers), stage.to_pylist())
 
     @staticmethod
-    def _from_columns(*columns: NDArray[Any]) -> MergeTable:
-        """polars and Arrow give integers with nulls as floats with NaN."""
-        numbers = (np.nan_to_num(column, nan=NULL).astype(np.int64) for column in columns[:-1])
-        values: list[NDArray[Any]] = [*numbers, columns[-1].astype(object)]
-        return MergeTable(*values)
+    def _from_columns(numbers: Iterable[NDArray[Any]], stage: list[str]) -> MergeTable:
+        columns: list[NDArray[Any]] = [column.astype(np.int64, casting="safe") for column in numbers]
+        columns.append(np.fromiter(stage, object, len(stage)))
+        return MergeTable(*columns)
 
     def __len__(self) -> int:
         return len(self.token)

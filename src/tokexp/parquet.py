@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -24,9 +25,18 @@ def read_columns(path: Path, names: Sequence[str]) -> list[pa.Array]:
     return [table[name].combine_chunks() for name in names]
 
 
-def to_numpy(column: pa.Array) -> NDArray[Any]:
-    array: NDArray[Any] = column.to_numpy(zero_copy_only=False)
-    return array
+def integers(column: pa.Array, null: int | None = None) -> NDArray[Any]:
+    """Nulls are refused, unless a value stands for them. Arrow's own to_numpy imports pandas wherever that exists."""
+    if not pa.types.is_integer(column.type):
+        raise ValueError(f"it holds {column.type} where integers belong")
+    validity, data = column.buffers()
+    rows = slice(column.offset, column.offset + len(column))
+    values = np.frombuffer(data or b"", str(column.type), rows.stop)[rows]
+    if not column.null_count:
+        return values
+    if null is None:
+        raise ValueError("it holds nulls where integers belong")
+    return np.where(np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows], values, null)
 
 
 @contextmanager

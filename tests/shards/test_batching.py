@@ -127,4 +127,4 @@ def test_shards_of_format_1_still_open():
 def test_reading_imports_nothing_heavy(tmp_path):
     code = "import sys, tokexp; list(tokexp.batches(sys.argv[1], max_tokens=9)); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, write(tmp_path, ids=[[1]])], capture_output=True, check=True)
-    assert not {b"hydra", b"wandb", b"pydantic", b"plotly"} & set(done.stdout.split())
+    assert not {b"hydra", b"wandb", b"pydantic", b"plotly", b"polars", b"pandas"} & set(done.stdout.split())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp._native import actions as native
+from tokexp.arrays import as_array
 from tokexp.corpus import IdSequences
 from tokexp.errors import InputError
 
@@ -103,9 +104,10 @@ class Placement:
 
     def mask(self, allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A mask over the tokenizer's vocabulary as one over the model's."""
-        if np.shape(allowed) != self.model_ids.shape:
+        allowed = as_array(allowed, "The mask")
+        if allowed.shape != self.model_ids.shape:
             raise InputError(
-                f"The mask has shape {np.shape(allowed)}, and the placement {len(self.model_ids)} tokens. "
+                f"The mask has shape {allowed.shape}, and the placement {len(self.model_ids)} tokens. "
                 "Make the placement with this tokenizer's vocab_size, and pass one mask at a time."
             )
         wide = np.zeros(self.model_vocab_size, bool)

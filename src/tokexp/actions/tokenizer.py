@@ -13,9 +13,9 @@ from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask
 from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.readers.arrays import batch_from
-from tokexp.actions.readers.recording import as_array
 from tokexp.actions.sampling import Cursor, check_steps
 from tokexp.actions.search import ActionSearch
+from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, IdSequences, lengths_of, pieces
 from tokexp.errors import InputError

@@ -62,8 +62,8 @@ class Batches:
         for file in files:
             with reading_shard(file):
                 lists, stated = parquet.read_columns(file, [field, lengths_name(field)])
-                ids, offsets = parquet.to_numpy(lists.values), parquet.to_numpy(lists.offsets)
-                if ids.dtype != np.int32 or not np.array_equal(np.diff(offsets), parquet.to_numpy(stated)):
+                ids, offsets = parquet.integers(lists.values), parquet.integers(lists.offsets)
+                if ids.dtype != np.int32 or not np.array_equal(np.diff(offsets), parquet.integers(stated)):
                     raise ValueError(f"{field} does not hold ids of the stated lengths")
                 if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
                     raise ValueError(f"{field} holds ids outside the vocabulary")
@@ -139,7 +139,7 @@ def _integers(files: list[Path], name: str) -> Longs:
     for file in files:
         with reading_shard(file):
             [column] = parquet.read_columns(file, [name])
-            parts.append(parquet.to_numpy(column).astype(np.int64, casting="safe"))
+            parts.append(parquet.integers(column).astype(np.int64, casting="safe"))
             if (parts[-1] < 0).any():
                 raise ValueError(f"{name} is negative")
     return np.concatenate(parts)

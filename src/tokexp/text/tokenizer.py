@@ -108,7 +108,9 @@ class TextTokenizer(Tokenizer):
             texts.extend(data.decode(errors=errors) for data in self._decode_each(batch))
         except UnicodeDecodeError as error:
             sequence = len(texts)
-            ends = np.cumsum(np.array(list(map(len, self.token_bytes())))[np.asarray(batch[sequence])])
+            ends = np.cumsum(
+                np.array(list(map(len, self.token_bytes())))[IdSequences.from_lists([batch[sequence]]).ids]
+            )
             raise InputError(
                 f"Sequence {sequence}, position {np.searchsorted(ends, error.start, side='right')}: the ids do not "
                 f'spell whole UTF-8 ({error.reason}). Call decode_bytes, or pass errors="replace".'

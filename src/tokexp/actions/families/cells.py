@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.actions.corpus import Cells
-from tokexp.actions.readers.recording import as_array
 from tokexp.actions.sampling import Cursor, check_steps
+from tokexp.arrays import as_array
 from tokexp.corpus import IdSequences, ends_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges

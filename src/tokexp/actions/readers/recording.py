@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp.actions.corpus import ABSENT
+from tokexp.arrays import as_array as as_array
 from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
 
@@ -48,16 +49,6 @@ def require_room(shape: Sequence[int], itemsize: int, place: object) -> None:
     for extent in shape:
         size *= extent
     limits.require_memory(2 * size, f"Reading {place}, of shape {tuple(shape)},", "Use fewer episodes.")
-
-
-def as_array(value: Any, place: str) -> NDArray[Any]:
-    """A caller's list, array or tensor."""
-    if np.ma.isMaskedArray(value) and value.mask.any():  # np.asarray would take what lies under the mask
-        raise InputError(f"{place} has masked values. Fill them first, with its method filled.")
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise InputError(f"{place} is ragged. Give every row the same number of values.") from None
 
 
 def from_array(array: NDArray[Any], place: str, ends: NDArray[Any] | None = None) -> Recording:
