@@ -26,8 +26,6 @@ if(TOKEXP_SANITIZE)
   target_compile_options(tokexp_core PRIVATE -O1)
   target_link_options(tokexp_core PUBLIC -fsanitize=${TOKEXP_SANITIZE})
   set_target_properties(tokexp_core PROPERTIES UNITY_BUILD ON)
-  # gcc takes the files of a unit for headers.
-  target_compile_options(tokexp_core PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endif()
 
 # The checks compile each folder as one unit, in half the time. So its files' private names must differ.
@@ -37,33 +35,27 @@ foreach(source ${core_sources})
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+# gcc takes the files of a unit for headers.
+target_compile_options(tokexp_core PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # Without OpenMP (Apple's compiler) everything still builds, and runs report one thread.
 find_package(OpenMP)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(tokexp_core PUBLIC OpenMP::OpenMP_CXX)
 endif()
+find_package(Threads REQUIRED)
+target_link_libraries(tokexp_core PUBLIC Threads::Threads)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
-  # Each file in native/bindings is one module of tokexp._native.
   file(GLOB bindings CONFIGURE_DEPENDS native/bindings/*.cpp)
-  if(TOKEXP_SANITIZE)
-    # One library holds them all, so that pybind11 itself is compiled once.
-    pybind11_add_module(sanitized NO_EXTRAS ${bindings})
-    target_link_libraries(sanitized PRIVATE tokexp_core)
-    set_target_properties(sanitized PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 SUFFIX .so)
-  else()
-    foreach(binding ${bindings})
-      get_filename_component(name ${binding} NAME_WE)
-      pybind11_add_module(${name} NO_EXTRAS ${binding})
-      target_link_libraries(${name} PRIVATE tokexp_core)
-      # Bindings hold no hot code, and dominate the build time.
-      target_compile_options(${name} PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
-      install(TARGETS ${name} DESTINATION tokexp/_native)
-    endforeach()
-  endif()
+  pybind11_add_module(_native NO_EXTRAS ${bindings})
+  target_link_libraries(_native PRIVATE tokexp_core)
+  # Bindings hold no hot code, and dominate the build time. As one unit they compile pybind11 itself once.
+  target_compile_options(_native PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+  set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  install(TARGETS _native DESTINATION tokexp)
 endif()
 
 if(TOKEXP_DRIVERS)

@@ -25,8 +25,7 @@ py::tuple to_matrix(OwnedRows<T>&& rows, size_t columns) {
 
 }  // namespace
 
-PYBIND11_MODULE(actions, module) {
-  translate_input_errors();
+void bind(py::module_ module) {
   module.attr("JUMP_DIGITS") = kJumpDigits;
   module.attr("MAX_JUMP_ROWS") = kMaxJumpRows;
 

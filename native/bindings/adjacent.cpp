@@ -90,8 +90,7 @@ void bind_trainer(py::module_& module) {
 
 }  // namespace
 
-PYBIND11_MODULE(adjacent, module) {
-  translate_input_errors();
+void bind(py::module_ module) {
   bind_trainer(module);
   bind_flat(module);
 }

@@ -5,8 +5,7 @@ namespace tokexp::bias {
 
 using namespace bindings;
 
-PYBIND11_MODULE(bias, module) {
-  translate_input_errors();
+void bind(py::module_ module) {
   module.def("root_steps", [](const Array<int64_t>& kinds, const Array<int64_t>& ends, const Array<int64_t>& widths,
                               const Array<int32_t>& offsets, const Array<int64_t>& shape_ends) {
     const Shapes shapes{view(offsets), view(shape_ends)};

@@ -58,16 +58,6 @@ inline Monitor python_monitor(py::handle progress = {}) {
   });
 }
 
-inline void translate_input_errors() {
-  py::register_local_exception_translator([](std::exception_ptr failure) {
-    try {
-      if (failure) std::rethrow_exception(failure);
-    } catch (const InputError& error) {
-      py::set_error(py::module_::import("tokexp.errors").attr("InputError"), error.what());
-    }
-  });
-}
-
 template <class Work>
 auto without_gil(Work&& work) {
   const py::gil_scoped_release released;

@@ -41,8 +41,7 @@ struct Codec {
 
 }  // namespace
 
-PYBIND11_MODULE(set_bpe, module) {
-  translate_input_errors();
+void bind(py::module_ module) {
   module.def("has_wide_vectors", has_wide_vectors);
 
   py::class_<Options>(module, "Options")

@@ -35,18 +35,13 @@ py::tuple count_blocks(Split split, const py::function& next_block, int threads)
     return block_of(data, ends);
   };
   Monitor monitor = python_monitor();
-  WordCounts words;
-  {
-    const py::gil_scoped_release release;
-    words = count_distinct(split, next, threads, monitor);
-  }
+  WordCounts words = without_gil([&] { return count_distinct(split, next, threads, monitor); });
   return py::make_tuple(py::bytes(words.data), to_array(std::move(words.ends)), to_array(std::move(words.counts)));
 }
 
 IdSequences encode_block(const TextEncoder& encoder, const Block& block, bool by_line, int threads) {
   Monitor monitor = python_monitor();
-  const py::gil_scoped_release release;
-  return encoder.encode(block, by_line, threads, monitor);
+  return without_gil([&] { return encoder.encode(block, by_line, threads, monitor); });
 }
 
 py::tuple encode(const TextEncoder& encoder, const py::bytes& data, const Array<int64_t>& ends, bool by_line,
@@ -99,19 +94,13 @@ py::tuple decode(const TextDecoder& decoder, const Array<Token>& ids, const Arra
     data = py::bytes(nullptr, size);
     return PyBytes_AsString(data.ptr());
   };
-  std::vector<int64_t> byte_ends;
-  {
-    const py::gil_scoped_release release;
-    byte_ends = decoder.decode(view(ids), view(ends), threads, allocate);
-  }
+  auto byte_ends = without_gil([&] { return decoder.decode(view(ids), view(ends), threads, allocate); });
   return py::make_tuple(data, to_array(std::move(byte_ends)));
 }
 
 }  // namespace
 
-PYBIND11_MODULE(text, module) {
-  translate_input_errors();
-
+void bind(py::module_ module) {
   py::native_enum<Split>(module, "Split", "enum.Enum")
       .value("GPT2", Split::kGpt2)
       .value("WHITESPACE", Split::kWhitespace)
@@ -126,8 +115,7 @@ PYBIND11_MODULE(text, module) {
   });
   module.def("count_words", [](Split split, const py::bytes& data, const Array<int64_t>& ends, int threads) {
     const Block block = block_of(data, ends);
-    const py::gil_scoped_release release;
-    return count_words(block, split, threads);
+    return without_gil([&] { return count_words(block, split, threads); });
   });
   module.def("count_distinct", count_blocks);
 

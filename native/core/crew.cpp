@@ -27,7 +27,7 @@ void relax(int64_t waited) {
 int Crew::assemble(int threads, Monitor& monitor, const std::function<void(Crew&)>& lead) {
   if (threads < 1) refuse("threads=", threads, " is not possible. Use 1 or more.");
   Crew crew(threads, monitor);
-  return run_team(threads, [&](int member, int) {
+  return run_team(threads, [&](int member) {
     if (member > 0) return crew.serve(member);
     crew.keep_failure([&] { lead(crew); });
     for (int part = 1; part < threads; ++part) crew.signal(part, State::kDismissed);

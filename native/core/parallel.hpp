@@ -1,60 +1,28 @@
-// The only file that names OpenMP.
+// Teams of threads. Every thread that the native code uses comes from here.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <limits>
 #include <mutex>
 
-#ifdef _OPENMP
-#include <omp.h>
-#include <unistd.h>
-#endif
-
 namespace tokexp {
 
-#ifdef _OPENMP
-inline constexpr bool kHasOpenMp = true;
-#else
-inline constexpr bool kHasOpenMp = false;
-#endif
+// Without OpenMP every team has one member.
+bool has_openmp();
 
-#ifdef _OPENMP
-// A process forked after a team has run, such as a data loader's worker, would wait for threads that it lacks.
-inline bool can_start_team() {
-  static const pid_t first_to_start_one = getpid();
-  return getpid() == first_to_start_one;
-}
-#endif
+// Whether this process is a fork that has run no new program since, such as a data loader's worker.
+bool is_forked();
 
-// Runs body(member, team_size) on each member of a team of at most `threads`, and returns the size that the team
-// really had. Member 0 is the calling thread. An exception that left the region would abort the process, so the
-// first one is carried out and thrown here.
-template <class Body>
-int run_team([[maybe_unused]] int threads, Body&& body) {
-#ifdef _OPENMP
-  if (threads > 1 && can_start_team()) {
-    std::exception_ptr failure;
-    std::mutex failure_lock;
-    int team_size = 1;
-#pragma omp parallel num_threads(threads)
-    {
-      if (omp_get_thread_num() == 0) team_size = omp_get_num_threads();
-      try {
-        body(omp_get_thread_num(), omp_get_num_threads());
-      } catch (...) {
-        const std::lock_guard<std::mutex> guard(failure_lock);
-        if (!failure) failure = std::current_exception();
-      }
-    }
-    if (failure) std::rethrow_exception(failure);
-    return team_size;
-  }
-#endif
-  body(0, 1);
-  return 1;
-}
+// Under OMP_PROC_BIND or OMP_PLACES, libgomp pins the thread that loads it, and any that leads a team, to the first
+// place. All threads and processes started from there would share that core. This gives the caller all places back.
+void unpin_caller();
+
+// Runs body(member) on each member of a team of at most `threads`, and returns the size that the team really had.
+// Member 0 is the calling thread. The first exception of any member is thrown here. Safe after any fork.
+int run_team(int threads, const std::function<void(int member)>& body);
 
 // Runs body(index, member) for each index below `count`, handed out in order; member < threads.
 // Of several failures the one at the lowest index is thrown, so an error does not depend on the thread count.
@@ -64,7 +32,7 @@ int parallel_for(int64_t count, int threads, Body&& body) {
   std::exception_ptr failure;
   int64_t failed_index = std::numeric_limits<int64_t>::max();
   std::mutex failure_lock;
-  const int team_size = run_team(count > 1 ? threads : 1, [&](int member, int) {
+  const auto work = [&](int member) {
     for (int64_t index; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
       try {
         body(index, member);
@@ -74,7 +42,8 @@ int parallel_for(int64_t count, int threads, Body&& body) {
         if (index < failed_index) failed_index = index, failure = std::current_exception();
       }
     }
-  });
+  };
+  const int team_size = run_team(count > 1 ? threads : 1, std::cref(work));
   if (failure) std::rethrow_exception(failure);
   return team_size;
 }

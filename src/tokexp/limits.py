@@ -1,11 +1,15 @@
 """The sizes that tokexp accepts, and the resources of this process."""
 
+import functools
+import math
 import os
 import resource
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from tokexp._native import runtime
 from tokexp.errors import InputError
 
 MAX_DIMENSIONS = 1024
@@ -20,20 +24,33 @@ MAX_TOKEN_BYTES = 256 * 2**20
 MAX_THREADS = 1024
 MAX_JOBS = 10_000
 
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or its CPU quota if that is less."""
+    runtime.unpin_caller()  # another library may have brought its own libgomp since ours was loaded
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _cpu_quota() or cores)
 
 
 def thread_count(threads: int | None) -> int:
-    return usable_cores() if threads is None else threads
+    """What the key `threads` stands for in this process."""
+    if threads is not None:
+        return threads
+    if runtime.is_forked():  # a data loader's worker, say, whose siblings use the other cores
+        return 1
+    # The variable lists a count for each level of nesting. Of a bad value OpenMP itself warns, and ignores it.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), int(asked) if asked.isdecimal() and int(asked) else MAX_THREADS)
 
 
 def free_memory() -> int:
     """Bytes that this process may still take, under the machine's, its own and its control groups' limits."""
     usage = psutil.Process().memory_info()
-    room = [psutil.virtual_memory().available, *(limit - usage.rss for limit in _control_group_limits())]
+    caps = _control_group_limits("memory", ["memory.max", "memory.limit_in_bytes"])
+    room = [psutil.virtual_memory().available, *(cap - usage.rss for (cap,) in caps)]
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
         room.append(address_space - usage.vms)
@@ -51,11 +68,25 @@ def require_memory(needed: int, purpose: str, fix: str) -> None:
         )
 
 
-def _control_group_limits() -> list[int]:
-    """Containers and Slurm cap memory through cgroup v2, at any level above the process."""
-    membership = Path("/proc/self/cgroup")
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    groups = [Path(line.removeprefix("0::")) for line in lines if line.startswith("0::")]
-    files = [Path(f"/sys/fs/cgroup{level}", "memory.max") for group in groups for level in (group, *group.parents)]
-    values = [file.read_text().strip() for file in files if file.exists()]
-    return [int(value) for value in values if value.isdigit()]
+@functools.cache
+def _cpu_quota() -> int | None:
+    """In cores, rounded up. It is read once, since every batch that is encoded asks for it."""
+    quotas = _control_group_limits("cpu", ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return min((math.ceil(quota / period) for quota, period in quotas), default=None)
+
+
+def _control_group_limits(controller: str, names: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files, for each group that sets a limit. Containers and Slurm do so at any level above us.
+
+    A group has the files of cgroup v2 or of v1. Without a limit they say "max" or -1.
+    """
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, group = line.split(":", 2)  # v2 lists no controllers
+        if controllers and controller not in controllers.split(","):
+            continue
+        root = _CONTROL_GROUPS / controller if controllers else _CONTROL_GROUPS
+        for level in (Path(group), *Path(group).parents):
+            files = [Path(f"{root}{level}", name) for name in names]
+            words = [word for file in files if os.access(file, os.R_OK) for word in file.read_text().split()]
+            if words and all(word.isdecimal() for word in words):
+                yield [int(word) for word in words]

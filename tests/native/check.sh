@@ -42,7 +42,7 @@ asan() {
   # Python is not built with the sanitizer: its runtime must load first, and Python frees little at exit.
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
-    TOKEXP_SANITIZED_MODULES=$PWD/build/asan/sanitized.so PYTHONPATH=$PWD/tests/native/sanitized \
+    TOKEXP_SANITIZED_MODULES=$(echo "$PWD"/build/asan/_native.*.so) PYTHONPATH=$PWD/tests/native/sanitized \
     "$PYTHON" -m pytest -q --capture=sys "$@"
 }
 

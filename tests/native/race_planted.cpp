@@ -7,7 +7,7 @@
 int main(int argument_count, char**) {
   std::vector<long> sums(2);
   for (int round = 0; round < 100; ++round) {
-    tokexp::run_team(2, [&](int member, int) { ++sums[argument_count > 1 ? 0 : member]; });
+    tokexp::run_team(2, [&](int member) { ++sums[argument_count > 1 ? 0 : member]; });
   }
   return sums[0] + sums[1] == 200 ? 0 : 1;
 }

@@ -23,9 +23,8 @@ from tokexp.limits import usable_cores
 def code_digest() -> str:
     """A hash of the installed code. A version number can stay the same while the code changes."""
     python_files = sorted(Path(tokexp.__file__).parent.rglob("*.py"))
-    modules = sorted({module for folder in _native.__path__ for module in Path(folder).glob("*.so")})
     digest = xxhash.xxh3_128()
-    for path in python_files + modules:
+    for path in [*python_files, Path(_native.__file__)]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

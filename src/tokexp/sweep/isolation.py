@@ -42,7 +42,8 @@ class Worker:
         # Jobs multiply only small matrices, and idle BLAS threads spin on the cores that training needs.
         self._thread_limits = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
         if cores is not None:
-            self._thread_limits["POLARS_MAX_THREADS"] = str(cores)
+            # Workers side by side would all bind their threads to the same first cores.
+            self._thread_limits |= {"POLARS_MAX_THREADS": str(cores), "OMP_PROC_BIND": "false"}
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._is_closed = False
 

@@ -5,12 +5,12 @@ import sys
 from importlib.util import spec_from_file_location
 
 
-class SanitizedModules:
+class SanitizedModule:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if not name.startswith("tokexp._native."):
+        if name != "tokexp._native":
             return None
         return spec_from_file_location(name, os.environ["TOKEXP_SANITIZED_MODULES"])
 
 
-sys.meta_path.insert(0, SanitizedModules)
+sys.meta_path.insert(0, SanitizedModule)

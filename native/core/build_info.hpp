@@ -1,7 +1,0 @@
-#pragma once
-
-namespace tokexp {
-
-const char* compiler_name();
-
-}  // namespace tokexp

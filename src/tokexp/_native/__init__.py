@@ -1,1 +1,0 @@
-"""The C++ core: one extension module for each file in native/bindings."""
