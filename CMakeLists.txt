@@ -22,7 +22,7 @@ if(TOKEXP_WERROR)
 endif()
 if(TOKEXP_SANITIZE)
   target_compile_options(tokexp_core PUBLIC -g1 -fno-omit-frame-pointer -fsanitize=${TOKEXP_SANITIZE}
-                                            -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+                                            -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -DTOKEXP_SANITIZED)
   target_compile_options(tokexp_core PRIVATE -O1)
   target_link_options(tokexp_core PUBLIC -fsanitize=${TOKEXP_SANITIZE})
   set_target_properties(tokexp_core PROPERTIES UNITY_BUILD ON)

@@ -167,15 +167,14 @@ void Corpus::update_pairs(PairId merged) {
 }
 
 void Corpus::list_matches(Part& part, Position* list) const {
-  Position nowhere;  // a store that nobody reads is cheaper than a branch that cannot be predicted
   for (const int side : {kBefore, kAfter}) {
     Tally* tallies = part.tallies[side].data() + 1;
     const Position *starts = list_starts_[side].data() + 1, *spans = spans_.data() + 1;
     for (const Match& match : part.matches) {
       const Token neighbour = match.neighbour[side];
-      const Position start = starts[neighbour], offset = tallies[neighbour].matches++;
-      *(start == kUnlisted ? &nowhere : list + start + offset) =
-          side == kBefore ? match.position - spans[neighbour] : match.position;
+      if (starts[neighbour] == kUnlisted) continue;
+      const Position left_slot = side == kBefore ? match.position - spans[neighbour] : match.position;
+      list[starts[neighbour] + tallies[neighbour].matches++] = left_slot;
     }
     for (const Token neighbour : part.seen[side]) tallies[neighbour] = {};
   }

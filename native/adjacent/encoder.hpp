@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "adjacent/huge_pages.hpp"
 #include "adjacent/pair_map.hpp"
 #include "adjacent/rank_queue.hpp"
+#include "core/big_vector.hpp"
 #include "core/monitor.hpp"
 #include "core/types.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "adjacent/huge_pages.hpp"
+#include "core/big_vector.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 

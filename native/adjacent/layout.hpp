@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "adjacent/huge_pages.hpp"
 #include "adjacent/team.hpp"
+#include "core/big_vector.hpp"
 #include "core/crew.hpp"
 #include "core/types.hpp"
 

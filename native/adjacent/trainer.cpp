@@ -16,7 +16,7 @@ constexpr Token kMostTokens = 1 << 24;
 
 class Trainer {
  public:
-  Trainer(const WeightedSequences& sequences, const TrainingOptions& options, Crew& crew, Training& result)
+  Trainer(const WeightedSequences& sequences, const Options& options, Crew& crew, Training& result)
       : options_(options),
         team_(crew),
         result_(result),
@@ -25,19 +25,14 @@ class Trainer {
         rollout_(options.candidates, options.min_count) {}
 
   void run(Monitor& monitor) {
-    result_.merges.reserve(std::clamp<int64_t>(merges_left(), 0, 1 << 18));
     for (int64_t highest_floor = std::numeric_limits<int64_t>::max(); merges_left() > 0;
          highest_floor = corpus_.floor() / 4) {
       take_census(highest_floor);
-      while (merges_left() > 0 && merge_next()) {
-        // Reading the clock would be a real share of a rare rule's merge.
-        const auto done = static_cast<int64_t>(result_.merges.size());
-        if (result_.merges.back().count > 1000 || done % 32 == 0 || options_.candidates > 1) monitor.report(done);
-      }
+      while (merges_left() > 0 && merge_next()) monitor.report(static_cast<int64_t>(result_.merges.size()));
       if (corpus_.floor() == options_.min_count) break;
     }
-    if (merges_left() > 0) result_.stop = corpus_.has_legal_pair() ? Stop::kMinCount : Stop::kNoRuleLeft;
-    result_.trial_merges = rollout_.trial_merges();
+    if (merges_left() > 0) result_.stop = corpus_.has_legal_pair() ? Stop::kBelowMinCount : Stop::kNoRuleLeft;
+    if (options_.candidates > 1) result_.counters["trial_merges"] = static_cast<double>(rollout_.trial_merges());
   }
 
  private:
@@ -52,8 +47,8 @@ class Trainer {
     queue_ = {};
     corpus_.recount(std::max(floor, options_.min_count), team_);
     queue_new_pairs();
-    ++result_.censuses;
-    result_.census_seconds += watch.seconds();
+    ++result_.counters["censuses"];
+    result_.counters["census_seconds"] += watch.seconds();
   }
 
   // False if the kept pairs do not settle the next merge.
@@ -73,7 +68,7 @@ class Trainer {
     corpus_.visit_new_pairs([&](const Candidate& candidate) { queue_.push(candidate, corpus_); });
   }
 
-  const TrainingOptions& options_;
+  const Options& options_;
   Team team_;
   Training& result_;
   Corpus corpus_;
@@ -83,7 +78,7 @@ class Trainer {
 
 }  // namespace
 
-Training train(const WeightedSequences& sequences, const TrainingOptions& options, Monitor& monitor) {
+Training train(const WeightedSequences& sequences, const Options& options, Monitor& monitor) {
   if (options.first_token < 0 || std::max(options.first_token, options.limit) > kMostTokens) {
     refuse("Adjacent merges take ids from 0 to ", kMostTokens, ". Lower vocab_size.");
   }
@@ -92,13 +87,15 @@ Training train(const WeightedSequences& sequences, const TrainingOptions& option
   }
   const Stopwatch watch;
   Training result;
+  result.counters = {{"censuses", 0}, {"census_seconds", 0}};
   double parallel_seconds = 0;
-  result.team_size = Crew::assemble(options.threads, monitor, [&](Crew& crew) {
+  result.threads = Crew::assemble(options.threads, monitor, [&](Crew& crew) {
     Trainer(sequences, options, crew, result).run(monitor);
     parallel_seconds = crew.parallel_seconds();
   });
-  result.seconds = watch.seconds();
-  result.serial_seconds = result.seconds - parallel_seconds;
+  const double seconds = watch.seconds();
+  result.counters["serial_seconds"] = seconds - parallel_seconds;
+  result.counters["serial_share"] = 1 - parallel_seconds / seconds;
   return result;
 }
 

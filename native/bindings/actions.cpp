@@ -1,5 +1,3 @@
-#include <pybind11/stl.h>
-
 #include "actions/alphabet.hpp"
 #include "actions/cursor.hpp"
 #include "actions/search.hpp"

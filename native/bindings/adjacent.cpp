@@ -1,5 +1,3 @@
-#include <pybind11/stl.h>
-
 #include <optional>
 
 #include "adjacent/flat.hpp"
@@ -56,15 +54,6 @@ void bind_flat(py::module_& module) {
 }
 
 void bind_trainer(py::module_& module) {
-  py::class_<Training>(module, "Training")
-      .def_property_readonly("rows", [](const Training& self) { return to_rows(self.merges); })
-      .def_property_readonly("stop", [](const Training& self) { return static_cast<int>(self.stop); })
-      .def_readonly("team_size", &Training::team_size)
-      .def_readonly("censuses", &Training::censuses)
-      .def_readonly("trial_merges", &Training::trial_merges)
-      .def_readonly("seconds", &Training::seconds)
-      .def_readonly("census_seconds", &Training::census_seconds)
-      .def_readonly("serial_seconds", &Training::serial_seconds);
   module.def(
       "train",
       [](const Array<Token>& tokens, const Array<int64_t>& ends, const std::optional<Array<int64_t>>& weights,
@@ -72,17 +61,11 @@ void bind_trainer(py::module_& module) {
          std::optional<Token> never_merges, int threads, int64_t candidates, int64_t lookahead, Token cutoff,
          py::handle progress) {
         const WeightedSequences sequences{view(tokens), view(ends), weights ? view(*weights) : Span<const int64_t>{}};
-        const TrainingOptions options{first_token,
-                                      limit,
-                                      min_count,
-                                      max_atoms.value_or(TrainingOptions{}.max_atoms),
-                                      never_merges.value_or(kGap),
-                                      threads,
-                                      candidates,
-                                      lookahead,
-                                      cutoff};
+        const Token frozen = never_merges.value_or(kGap);
+        const int64_t longest = max_atoms.value_or(Options{}.max_atoms);
+        const Options options{{limit, min_count, threads}, first_token, longest, frozen, candidates, lookahead, cutoff};
         Monitor monitor = python_monitor(progress);
-        return without_gil([&] { return train(sequences, options, monitor); });
+        return to_tuple(without_gil([&] { return train(sequences, options, monitor); }));
       },
       "tokens"_a, "ends"_a, "weights"_a, py::kw_only(), "first_token"_a, "limit"_a, "min_count"_a, "max_atoms"_a,
       "never_merges"_a, "threads"_a, "candidates"_a, "lookahead"_a, "cutoff"_a, "progress"_a);

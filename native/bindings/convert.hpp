@@ -3,6 +3,7 @@
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <memory>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/monitor.hpp"
+#include "core/training.hpp"
 #include "core/types.hpp"
 
 namespace tokexp::bindings {
@@ -38,14 +40,15 @@ inline py::tuple to_tuple(IdSequences&& sequences) {
   return py::make_tuple(to_array(std::move(sequences.ids)), to_array(std::move(sequences.ends)));
 }
 
-// Rows of (left, right, offset, count, gain).
-inline py::array to_rows(const std::vector<Merge>& merges) {
-  std::vector<int64_t> flat;
-  flat.reserve(5 * merges.size());
-  for (const Merge& merge : merges) {
-    flat.insert(flat.end(), {merge.left, merge.right, merge.offset, merge.count, merge.gain});
+// Rows of (left, right, offset, count, gain), the stop reason, the size of the team, and the counters.
+inline py::tuple to_tuple(const Training& training) {
+  constexpr const char* kStopReasons[] = {"vocab_size", "no_rule_left", "min_count"};  // in the order of Stop
+  std::vector<int64_t> rows;
+  for (const Merge& merge : training.merges) {
+    rows.insert(rows.end(), {merge.left, merge.right, merge.offset, merge.count, merge.gain});
   }
-  return to_array(std::move(flat)).reshape({static_cast<py::ssize_t>(merges.size()), py::ssize_t{5}});
+  return py::make_tuple(to_array(std::move(rows)).reshape({-1, 5}), kStopReasons[static_cast<int>(training.stop)],
+                        training.threads, training.counters);
 }
 
 // A Monitor that raises KeyboardInterrupt after Ctrl-C, and calls `progress(done)` unless that is None.

@@ -1,5 +1,3 @@
-#include <pybind11/stl.h>
-
 #include "bindings/convert.hpp"
 #include "core/vectors.hpp"
 #include "set_bpe/decoder.hpp"
@@ -27,10 +25,6 @@ Corpus corpus_of(const py::array& values, const Array<int64_t>& ends) {
   return corpus;
 }
 
-py::tuple to_python(const Training& training) {
-  return py::make_tuple(to_rows(training.merges), static_cast<int>(training.stop), training.threads, training.counters);
-}
-
 struct Codec {
   Codec(Span<const int64_t> bins, Span<const int64_t> rules) : vocabulary(bins, rules) {}
 
@@ -45,8 +39,11 @@ void bind(py::module_ module) {
   module.def("has_wide_vectors", has_wide_vectors);
 
   py::class_<Options>(module, "Options")
-      .def(py::init<Token, int64_t, int, int, int, size_t>(), py::arg("limit"), py::arg("min_count") = 1,
-           py::arg("threads") = 1, py::arg("cores") = 1, py::arg("shards") = 0, py::arg("rules") = 0);
+      .def(py::init([](Token limit, int64_t min_count, int threads, int cores, int shards, size_t rules) {
+             return Options{{limit, min_count, threads}, cores, shards, rules};
+           }),
+           py::arg("limit"), py::arg("min_count") = 1, py::arg("threads") = 1, py::arg("cores") = 1,
+           py::arg("shards") = 0, py::arg("rules") = 0);
 
   module.def("check_cells",
              [](const py::array& values, const Array<int64_t>& ends, const Array<int64_t>& bins, int threads) {
@@ -59,7 +56,7 @@ void bind(py::module_ module) {
                                  const Array<int64_t>& rules, const Options& options, const py::object& progress) {
     const Corpus corpus = corpus_of(values, ends);
     Monitor monitor = python_monitor(progress);
-    return to_python(without_gil([&] { return train_spatial(corpus, {view(bins), view(rules)}, options, monitor); }));
+    return to_tuple(without_gil([&] { return train_spatial(corpus, {view(bins), view(rules)}, options, monitor); }));
   });
 
   module.def(
@@ -68,9 +65,8 @@ void bind(py::module_ module) {
          const Options& options, const py::object& progress, int lookahead) {
         const Corpus corpus = corpus_of(values, ends);
         Monitor monitor = python_monitor(progress);
-        return to_python(without_gil([&] {
-          return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor);
-        }));
+        return to_tuple(without_gil(
+            [&] { return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor); }));
       },
       py::arg("values"), py::arg("ends"), py::arg("bins"), py::arg("rules"), py::arg("options"), py::arg("progress"),
       py::arg("lookahead"));

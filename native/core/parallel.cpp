@@ -33,8 +33,16 @@ Origin origin_by_kernel() {
   return flags == 0 ? Origin::kUnknown : flags & kForkedWithoutExec ? Origin::kForked : Origin::kExecuted;
 }
 
-// The kernel knows of a fork before this library was loaded, and the handler sees all later ones.
-Origin origin = (pthread_atfork(nullptr, nullptr, [] { origin = Origin::kForked; }), origin_by_kernel());
+Origin origin = origin_by_kernel();  // which knows of a fork from before this library was loaded
+std::mutex held_during_fork;
+
+void note_fork() {
+  origin = Origin::kForked;
+  held_during_fork.unlock();
+}
+
+[[maybe_unused]] const int kWatchesForks =
+    pthread_atfork([] { held_during_fork.lock(); }, [] { held_during_fork.unlock(); }, note_fork);
 
 #ifdef _OPENMP
 
@@ -73,6 +81,8 @@ int run_fresh_threads(int threads, const Member& body) {
 }  // namespace
 
 bool is_forked() { return origin == Origin::kForked; }
+
+std::mutex& fork_safe_lock() { return held_during_fork; }
 
 #ifdef _OPENMP
 

@@ -16,6 +16,9 @@ bool has_openmp();
 // Whether this process is a fork that has run no new program since, such as a data loader's worker.
 bool is_forked();
 
+// For short sections on data that outlives a call. A fork waits for it, so no child finds it held by a lost thread.
+std::mutex& fork_safe_lock();
+
 // Under OMP_PROC_BIND or OMP_PLACES, libgomp pins the thread that loads it, and any that leads a team, to the first
 // place. All threads and processes started from there would share that core. This gives the caller all places back.
 void unpin_caller();

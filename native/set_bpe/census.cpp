@@ -36,14 +36,14 @@ double visits_of(Token token, const Shards& shards) {
 class CensusTaker {
  public:
   CensusTaker(const Shards& shards, const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Crew& crew)
-      : shards_(shards), vocabulary_(vocabulary), around_(around), floor_(floor), tally_(around, crew) {}
+      : shards_(shards), vocabulary_(vocabulary), around_(around), floor_(floor), scratch_(around, crew) {}
 
   // Adds what follows the token in the shards first, first + step, ...
   void count(Token token, size_t first, size_t step) {
     // Sweeping a counter costs a small fraction of listing one.
-    tally_.lists_touched = step == 1 && 32 * visits_of(token, shards_) <
-                                            static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
-    for (size_t shard = first; shard < shards_.size(); shard += step) shards_[shard]->count_followers(token, tally_);
+    scratch_.lists_touched = step == 1 && 32 * visits_of(token, shards_) <
+                                              static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
+    for (size_t shard = first; shard < shards_.size(); shard += step) shards_[shard]->count_followers(token, scratch_);
   }
 
   // Takes over what another has counted of the same token.
@@ -57,13 +57,13 @@ class CensusTaker {
 
   // Turns the counts into rules, and clears them.
   void harvest(Token token) {
-    if (!tally_.lists_touched) return for_each_offset([&](int offset) { vectorized([&] { sweep(token, offset); }); });
-    uint32_t* counters = tally_.counters.data();
-    for (const uint32_t at : tally_.touched) {
+    if (!scratch_.lists_touched) return for_each_offset([&](int offset) { vectorized([&] { sweep(token, offset); }); });
+    uint32_t* counters = scratch_.counters.data();
+    for (const uint32_t at : scratch_.touched) {
       if (counters[at] >= floor_.count) consider(token, around_.token(at), around_.distance(at), counters[at]);
       counters[at] = 0;
     }
-    tally_.touched.clear();
+    scratch_.touched.clear();
   }
 
   // Moves the rules found so far to the shared census, and learns its floor.
@@ -78,7 +78,7 @@ class CensusTaker {
   const Rank& floor() const { return floor_; }
 
  private:
-  uint32_t* counters_at(int offset) { return tally_.counters.data() + around_.index(offset, 0); }
+  uint32_t* counters_at(int offset) { return scratch_.counters.data() + around_.index(offset, 0); }
 
   template <class Visit>
   void for_each_offset(Visit visit) const {
@@ -105,7 +105,7 @@ class CensusTaker {
   const Vocabulary& vocabulary_;
   Neighbourhood around_;
   Rank floor_;
-  Tally tally_;
+  CensusScratch scratch_;
   alignas(128) std::vector<Rank> found_;
 };
 

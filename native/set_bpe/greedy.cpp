@@ -18,32 +18,33 @@ constexpr size_t kAnswersToAddAlone = 1 << 15;
 // With fewer, a shard's part of a merge is shorter than handing it over takes.
 constexpr int64_t kTokensPerShardAndMerge = 100;
 
-// What one shard's thread writes during a merge.
-struct alignas(128) Desk {
-  explicit Desk(Neighbourhood around) : counters(around.size()) {}
+// What one shard's thread writes during a merge: the counts around its matches, and those of them that the book asked
+// for.
+struct alignas(128) ShardScratch {
+  explicit ShardScratch(Neighbourhood around) : counters(around.size()) {}
 
   uint32_t* room_for(size_t count) {
     if (answers.size() < count) answers.resize(2 * count);
     return answers.data();
   }
 
-  Counters counters;
+  NeighbourCounts counters;
   std::vector<uint32_t> answers;
   double question_seconds = 0;
 };
 
 class Greedy {
  public:
-  Greedy(Ground ground, Vocabulary& vocabulary, const Options& options, Crew& crew, Training& training)
-      : ground_(std::move(ground)), vocabulary_(vocabulary), options_(options), crew_(crew), training_(training) {
-    for (size_t shard = 0; shard < ground_.shards.size(); ++shard) desks_.emplace_back(ground_.around);
+  Greedy(ShardedCorpus sharded, Vocabulary& vocabulary, const Options& options, Crew& crew, Training& training)
+      : corpus_(std::move(sharded)), vocabulary_(vocabulary), options_(options), crew_(crew), training_(training) {
+    for (size_t shard = 0; shard < corpus_.shards.size(); ++shard) scratch_.emplace_back(corpus_.around);
   }
 
   Stop run(Monitor& monitor) {
     const auto tokens =
-        static_cast<double>(std::accumulate(ground_.instances.begin(), ground_.instances.end(), int64_t{0}));
+        static_cast<double>(std::accumulate(corpus_.instances.begin(), corpus_.instances.end(), int64_t{0}));
     const auto merges = static_cast<size_t>(std::clamp<double>(options_.limit - vocabulary_.size(), 1, tokens + 1));
-    auto least_count = static_cast<uint32_t>(std::clamp<double>(tokens * ground_.floor_share / merges, 1, kMaxSteps));
+    auto least_count = static_cast<uint32_t>(std::clamp<double>(tokens * corpus_.floor_share / merges, 1, kMaxSteps));
     size_t capacity = options_.rules ? options_.rules : first_capacity(merges);
 
     while (vocabulary_.size() < options_.limit) {
@@ -65,18 +66,18 @@ class Greedy {
 
   // Freeing thousands of sets is work worth sharing.
   void drop_shards() {
-    crew_.for_each(static_cast<int64_t>(desks_.size()), [&](int64_t shard, int) { ground_.shards[shard].reset(); });
+    crew_.for_each(static_cast<int64_t>(scratch_.size()), [&](int64_t shard, int) { corpus_.shards[shard].reset(); });
   }
 
   // Every shard reads all questions, so more threads do not shorten this time.
-  double question_seconds() const { return desks_[0].question_seconds; }
+  double question_seconds() const { return scratch_[0].question_seconds; }
 
  private:
   // Each merge spoils a few rules for every follower of a token, so that many must be in stock. But keeping a rule
   // costs as much as dozens of visits, so where a census is cheap it is better to take another.
   size_t first_capacity(size_t merges) const {
     double tokens = 1, visits = 0;
-    for (const auto& shard : ground_.shards) {
+    for (const auto& shard : corpus_.shards) {
       tokens += static_cast<double>(shard->live_tokens());
       visits += static_cast<double>(shard->live_tokens()) * shard->followers();
     }
@@ -86,9 +87,9 @@ class Greedy {
 
   RuleBook open_book(uint32_t least_count, size_t capacity) {
     const Census census =
-        take_census(ground_.shards, vocabulary_, ground_.instances, ground_.around, least_count, capacity, crew_);
+        take_census(corpus_.shards, vocabulary_, corpus_.instances, corpus_.around, least_count, capacity, crew_);
     ++training_.counters["censuses"];
-    return RuleBook(vocabulary_, ground_.around, census.floor, {census.rules.data(), census.rules.size()}, crew_);
+    return RuleBook(vocabulary_, corpus_.around, census.floor, {census.rules.data(), census.rules.size()}, crew_);
   }
 
   // Returns nothing if it takes a new census to go on.
@@ -111,8 +112,8 @@ class Greedy {
   }
 
   std::vector<uint32_t> measure_gains(const std::vector<Rule>& rules) {
-    for_each_shard([&](Shard& shard, Desk& desk) {
-      uint32_t* answer = desk.room_for(rules.size());
+    for_each_shard([&](Shard& shard, ShardScratch& scratch) {
+      uint32_t* answer = scratch.room_for(rules.size());
       for (const Rule rule : rules) *answer++ = shard.gain(rule);
     });
     const uint32_t* gains = add_answers(rules.size());
@@ -123,27 +124,27 @@ class Greedy {
     const Rule rule = winner.rule();
     vocabulary_.add(rule);
     training_.merges.push_back({rule.left, rule.right, rule.offset, winner.count, winner.count});
-    ground_.instances[rule.left] -= winner.count;
-    ground_.instances[rule.right] -= winner.count;
-    ground_.instances.push_back(winner.count);
+    corpus_.instances[rule.left] -= winner.count;
+    corpus_.instances[rule.right] -= winner.count;
+    corpus_.instances.push_back(winner.count);
   }
 
   void apply(const std::vector<Questions>& round, RuleBook& book) {
     size_t count = 0;
     for (const Questions& questions : round) count += questions.size();
-    for_each_shard([&](Shard& shard, Desk& desk) {
-      uint32_t *counters = desk.counters.data(), *answer = desk.room_for(count);
+    for_each_shard([&](Shard& shard, ShardScratch& scratch) {
+      uint32_t *counters = scratch.counters.data(), *answer = scratch.room_for(count);
       Pacer pacer(crew_);
       Stopwatch watch;
       for (const Questions& questions : round) {
         // Only the counters that are asked about get cleared. The others hold rubbish, and may wrap around.
         questions.for_each([&](uint32_t at) { counters[at] = 0; });
-        desk.question_seconds += watch.lap();
+        scratch.question_seconds += watch.lap();
         shard.merge(vocabulary_.rule(questions.child), questions.child, counters, pacer);
         watch.lap();
         questions.for_each([&](uint32_t at) { *answer++ = counters[at]; });
       }
-      desk.question_seconds += watch.lap();
+      scratch.question_seconds += watch.lap();
     });
     const uint32_t* answers = add_answers(count);
     for (const Questions& questions : round) {
@@ -153,13 +154,13 @@ class Greedy {
   }
 
   const uint32_t* add_answers(size_t count) {
-    uint32_t* sums = desks_[0].answers.data();
+    uint32_t* sums = scratch_[0].answers.data();
     const size_t parts =
-        count * (desks_.size() - 1) > kAnswersToAddAlone ? std::min<size_t>(desks_.size(), crew_.size()) : 1;
+        count * (scratch_.size() - 1) > kAnswersToAddAlone ? std::min<size_t>(scratch_.size(), crew_.size()) : 1;
     const auto add_slice = [&](int part) {
       const size_t begin = count * part / parts, end = count * (part + 1) / parts;
-      for (size_t shard = 1; shard < desks_.size(); ++shard) {
-        const uint32_t* answers = desks_[shard].answers.data();
+      for (size_t shard = 1; shard < scratch_.size(); ++shard) {
+        const uint32_t* answers = scratch_[shard].answers.data();
         for (size_t at = begin; at < end; ++at) sums[at] += answers[at];
       }
     };
@@ -169,18 +170,18 @@ class Greedy {
 
   template <class Task>
   void for_each_shard(Task task) {
-    const size_t parts = std::min<size_t>(desks_.size(), crew_.size());
+    const size_t parts = std::min<size_t>(scratch_.size(), crew_.size());
     crew_.run(static_cast<int>(parts), [this, parts, &task](int part) {
-      for (size_t shard = part; shard < desks_.size(); shard += parts) task(*ground_.shards[shard], desks_[shard]);
+      for (size_t shard = part; shard < scratch_.size(); shard += parts) task(*corpus_.shards[shard], scratch_[shard]);
     });
   }
 
-  Ground ground_;
+  ShardedCorpus corpus_;
   Vocabulary& vocabulary_;
   const Options& options_;
   Crew& crew_;
   Training& training_;
-  std::vector<Desk> desks_;
+  std::vector<ShardScratch> scratch_;
 };
 
 }  // namespace
@@ -189,7 +190,7 @@ Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t 
   return static_cast<Token>(std::clamp<int64_t>(options.limit, vocabulary.size(), vocabulary.size() + live_tokens));
 }
 
-int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Figures& counters) {
+int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Counters& counters) {
   const int64_t merges = std::max<int64_t>(int64_t{options.limit} - vocabulary.size(), 2048);
   const int64_t useful = std::max<int64_t>(live_tokens / (kTokensPerShardAndMerge * merges), 1);
   counters["useful_shards"] = static_cast<double>(useful);
@@ -198,7 +199,7 @@ int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t 
 }
 
 Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
-                        const std::function<Ground(Crew&, Figures&)>& prepare) {
+                        const std::function<ShardedCorpus(Crew&, Counters&)>& prepare) {
   if (options.limit > kMaxTokens) {
     refuse("Set-BPE trains at most ", kMaxTokens, " tokens. Lower vocab_size or analysis.window.");
   }
@@ -210,10 +211,10 @@ Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Opti
   check_corpus(corpus, vocabulary, options.threads);
   double shared_seconds = watch.seconds();
   training.threads = Crew::assemble(options.threads, monitor, [&](Crew& crew) {
-    Ground ground = prepare(crew, counters);
-    counters["shards"] = static_cast<double>(ground.shards.size());
+    ShardedCorpus sharded = prepare(crew, counters);
+    counters["shards"] = static_cast<double>(sharded.shards.size());
     counters["prepare_seconds"] = watch.seconds();
-    Greedy greedy(std::move(ground), vocabulary, options, crew, training);
+    Greedy greedy(std::move(sharded), vocabulary, options, crew, training);
     training.stop = greedy.run(monitor);
     greedy.drop_shards();
     shared_seconds += crew.parallel_seconds() - greedy.question_seconds();

@@ -11,8 +11,8 @@
 
 namespace tokexp::set_bpe {
 
-// What a stage starts from.
-struct Ground {
+// What a stage starts from: its live tokens, cut into shards.
+struct ShardedCorpus {
   Shards shards;
   Neighbourhood around;
   std::vector<int64_t> instances;  // of each token, in the whole corpus
@@ -25,9 +25,9 @@ struct Ground {
 Token token_bound(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens);
 
 // How many shards to cut so many live tokens into. It notes in the counters how many could be kept busy.
-int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Figures& counters);
+int choose_shards(const Vocabulary& vocabulary, const Options& options, int64_t live_tokens, Counters& counters);
 
 Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Options& options, Monitor& monitor,
-                        const std::function<Ground(Crew&, Figures&)>& prepare);
+                        const std::function<ShardedCorpus(Crew&, Counters&)>& prepare);
 
 }  // namespace tokexp::set_bpe

@@ -22,7 +22,6 @@ RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floo
   for (const Rank& rank : rules) {
     keys_.push_back(rank.key);
     counts_.push_back(rank.count);
-
     ++ends[rank.rule().left], ++ends[rank.rule().right];
   }
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
@@ -37,9 +36,6 @@ RuleBook::RuleBook(const Vocabulary& vocabulary, Neighbourhood around, Rank floo
 void RuleBook::link(Span<const Rank> rules, const std::vector<uint32_t>& ends, Token begin, Token end) {
   for (Token token = begin; token < end; ++token) {
     const uint32_t length = ends[token] - (token ? ends[token - 1] : 0);
-    // With room for the rules of later children.
-    links_[token].neighbours.reserve(length + length / 2 + 8);
-    links_[token].rules.reserve(length + length / 2 + 8);
     links_[token].neighbours.resize(length);
     links_[token].rules.resize(length);
   }
@@ -113,8 +109,6 @@ void RuleBook::record(const Questions& questions, const uint32_t* answers) {
   });
   forget_dead_rules(left);
   forget_dead_rules(right);
-  links_[child].neighbours.reserve(2 * child_rules_.size());
-  links_[child].rules.reserve(2 * child_rules_.size());
   for (const Rank& rank : child_rules_) add(rank);
 }
 

@@ -15,9 +15,10 @@
 namespace tokexp::set_bpe {
 
 // Counters by index of a Neighbourhood. Pages that are never touched cost no memory.
-class Counters {
+class NeighbourCounts {
  public:
-  explicit Counters(size_t size) : values_(static_cast<uint32_t*>(std::calloc(size, sizeof(uint32_t))), std::free) {
+  explicit NeighbourCounts(size_t size)
+      : values_(static_cast<uint32_t*>(std::calloc(size, sizeof(uint32_t))), std::free) {
     if (!values_) throw std::bad_alloc();
   }
 
@@ -45,11 +46,11 @@ void count_each(Span<const Id> ids, uint32_t origin, uint32_t weight, uint32_t* 
   count_groups(std::integral_constant<size_t, 1>());
 }
 
-// One thread's means for a census.
-struct Tally {
-  Tally(Neighbourhood around, Crew& crew) : counters(around.index(around.reach + 1, 0)), pacer(crew) {}
+// What one thread writes during a census.
+struct CensusScratch {
+  CensusScratch(Neighbourhood around, Crew& crew) : counters(around.index(around.reach + 1, 0)), pacer(crew) {}
 
-  Counters counters;
+  NeighbourCounts counters;
   Pacer pacer;
   std::vector<Row> rows;
   bool lists_touched = false;
@@ -69,7 +70,7 @@ class Shard {
 
   // Counts what follows each instance of the token. Every pair of live tokens is seen from exactly one of them.
   // Threads may call this at the same time.
-  virtual void count_followers(Token token, Tally& tally) const = 0;
+  virtual void count_followers(Token token, CensusScratch& scratch) const = 0;
 
   // The tokens that merging a self-rule would save.
   virtual uint32_t gain(Rule rule) = 0;

@@ -58,13 +58,13 @@ class SpatialShard final : public Shard {
   double followers() const override { return static_cast<double>(width_) / 2; }
   uint32_t gain(Rule) override { return 0; }  // no step holds a token twice
 
-  void count_followers(Token token, Tally& tally) const override {
+  void count_followers(Token token, CensusScratch& scratch) const override {
     const size_t first = vocabulary_.shape(token).slot + 1, width = width_;
     if (first == width) return;
-    uint32_t* counters = tally.counters.data();
-    for_each_row(occurrences_.rows_of(token, tally.rows), tally.pacer, [&](Row row, uint32_t weight) {
+    uint32_t* counters = scratch.counters.data();
+    for_each_row(occurrences_.rows_of(token, scratch.rows), scratch.pacer, [&](Row row, uint32_t weight) {
       const Id* ids = &grid_[row * width];
-      if (tally.lists_touched) std::copy(ids + first, ids + width, std::back_inserter(tally.touched));
+      if (scratch.lists_touched) std::copy(ids + first, ids + width, std::back_inserter(scratch.touched));
       count_each<Id>({ids + first, width - first}, 0, weight, counters);
     });
   }
@@ -106,8 +106,8 @@ class SpatialShard final : public Shard {
 };
 
 template <class Id>
-Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_empty, const Options& options,
-               Crew& crew, Figures& counters) {
+ShardedCorpus prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_empty, const Options& options,
+                      Crew& crew, Counters& counters) {
   const Stopwatch watch;
   const DistinctSteps distinct = find_distinct_steps(corpus, std::min(options.threads, options.cores), crew);
   counters["read_seconds"] = watch.seconds();
@@ -124,14 +124,14 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_e
     built[index] = std::visit(build, corpus.values);
   });
   const Neighbourhood around{0, Neighbourhood::stride_for(first_empty + vocabulary.width())};
-  Ground ground{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32};
+  ShardedCorpus sharded{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32};
   for (auto& shard : built) {
     for (Token token = 0; token < vocabulary.size(); ++token) {
-      ground.instances[token] += shard->first_instances()[token];
+      sharded.instances[token] += shard->first_instances()[token];
     }
-    ground.shards.push_back(std::move(shard));
+    sharded.shards.push_back(std::move(shard));
   }
-  return ground;
+  return sharded;
 }
 
 }  // namespace
@@ -140,7 +140,7 @@ Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Option
   if (vocabulary.size() != vocabulary.atom_count()) {
     refuse("The spatial stage starts from atoms. List it first, and once.");
   }
-  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {
+  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Counters& counters) {
     const Token first_empty = token_bound(vocabulary, options, corpus.steps * corpus.width);
     const bool is_narrow = first_empty + vocabulary.width() <= std::numeric_limits<uint16_t>::max();
     return (is_narrow ? prepare<uint16_t> : prepare<Token>)(corpus, vocabulary, first_empty, options, crew, counters);

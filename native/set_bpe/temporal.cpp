@@ -36,21 +36,21 @@ class TemporalShard final : public Shard {
   double followers() const override { return followers_; }
   uint32_t gain(Rule rule) override { return static_cast<uint32_t>(occurrences_.matches(rule).size); }
 
-  void count_followers(Token token, Tally& tally) const override {
-    const Span<const Row> roots = occurrences_.rows_of(token, tally.rows);
-    uint32_t* counters = tally.counters.data();
+  void count_followers(Token token, CensusScratch& scratch) const override {
+    const Span<const Row> roots = occurrences_.rows_of(token, scratch.rows);
+    uint32_t* counters = scratch.counters.data();
     for (size_t at = 0; at < roots.size; ++at) {
       prefetch(roots, at, 1, around_.reach);
       const Span<const Token> run = rows_between(roots[at] + 1, roots[at] + around_.reach);
       const uint32_t origin = origin_of(roots[at]);
-      if (tally.lists_touched) {
+      if (scratch.lists_touched) {
         for (const Token one : run) {
-          if (counters[one - origin]++ == 0) tally.touched.push_back(one - origin);
+          if (counters[one - origin]++ == 0) scratch.touched.push_back(one - origin);
         }
       } else {
         count_each(run, origin, 1, counters);
       }
-      tally.pacer.advance(run.size + 1);
+      scratch.pacer.advance(run.size + 1);
     }
   }
 
@@ -109,7 +109,7 @@ class TemporalShard final : public Shard {
 
 // The replay is as large as the tilings. It ends here, so that the shards' lists can take its memory.
 std::vector<Tiling> tile_shards(const Corpus& corpus, const Vocabulary& vocabulary, int gap, const Options& options,
-                                Crew& crew, Figures& counters) {
+                                Crew& crew, Counters& counters) {
   const Stopwatch watch;
   const Replay replay(corpus, vocabulary, gap, crew);
   counters["read_seconds"] = watch.seconds();
@@ -120,8 +120,8 @@ std::vector<Tiling> tile_shards(const Corpus& corpus, const Vocabulary& vocabula
   return tilings;
 }
 
-Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options, Crew& crew,
-               Figures& counters) {
+ShardedCorpus prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead, const Options& options,
+                      Crew& crew, Counters& counters) {
   int64_t longest = 1;
   for (int64_t index = 0; index < corpus.episode_count(); ++index) {
     longest = std::max(longest, corpus.episode(index).size());
@@ -132,15 +132,15 @@ Ground prepare(const Corpus& corpus, const Vocabulary& vocabulary, int lookahead
   static_assert(3LL * kMaxSpan * (kMaxTokens + 3 * kStrideUnit) < 1LL << 32, "an index fits in 32 bits");
 
   std::vector<Tiling> tilings = tile_shards(corpus, vocabulary, reach, options, crew, counters);
-  Ground ground{Shards(tilings.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
+  ShardedCorpus sharded{Shards(tilings.size()), around, std::vector<int64_t>(vocabulary.size()), 1.0 / 20};
   crew.for_each(static_cast<int64_t>(tilings.size()), [&](int64_t index, int) {
-    ground.shards[index] =
+    sharded.shards[index] =
         std::make_unique<TemporalShard>(std::move(tilings[index]), vocabulary.size(), around, hole, crew);
   });
-  for (const auto& shard : ground.shards) {
-    for (Token token = 0; token < vocabulary.size(); ++token) ground.instances[token] += shard->live(token);
+  for (const auto& shard : sharded.shards) {
+    for (Token token = 0; token < vocabulary.size(); ++token) sharded.instances[token] += shard->live(token);
   }
-  return ground;
+  return sharded;
 }
 
 }  // namespace
@@ -152,7 +152,7 @@ Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahe
   }
   if (vocabulary.size() != vocabulary.spatial_size()) refuse("The temporal stage runs once. List it once, and last.");
   if (lookahead == 1) return {{}, vocabulary.size() < options.limit ? Stop::kNoRuleLeft : Stop::kReached, 1, {}};
-  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Figures& counters) {
+  return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Counters& counters) {
     return prepare(corpus, vocabulary, lookahead, options, crew, counters);
   });
 }

@@ -128,7 +128,7 @@ TextEncoder::TextEncoder(Split split, Alphabet alphabet, const std::vector<adjac
 TextEncoder::~TextEncoder() = default;
 
 std::unique_ptr<TextEncoder::Worker> TextEncoder::borrow_worker() const {
-  const std::lock_guard<std::mutex> guard(idle_lock_);
+  const std::lock_guard<std::mutex> guard(fork_safe_lock());
   if (idle_workers_.empty()) return std::make_unique<Worker>(*this);
   std::unique_ptr<Worker> worker = std::move(idle_workers_.back());
   idle_workers_.pop_back();
@@ -148,7 +148,7 @@ IdSequences TextEncoder::encode(const Block& block, bool by_line, int threads, M
     monitor.poll();
   });
   {
-    const std::lock_guard<std::mutex> guard(idle_lock_);
+    const std::lock_guard<std::mutex> guard(fork_safe_lock());
     for (auto& worker : workers) {
       if (worker) idle_workers_.push_back(std::move(worker));
     }

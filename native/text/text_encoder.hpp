@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string_view>
 #include <vector>
 
@@ -35,8 +34,7 @@ class TextEncoder {
   adjacent::Encoder phrase_encoder_;
   bool has_phrases_;
   // Workers outlive a call, so that short calls find the words of earlier ones in the cache.
-  mutable std::vector<std::unique_ptr<Worker>> idle_workers_;
-  mutable std::mutex idle_lock_;
+  mutable std::vector<std::unique_ptr<Worker>> idle_workers_;  // under fork_safe_lock()
 };
 
 }  // namespace tokexp::text

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "adjacent/huge_pages.hpp"
+#include "core/big_vector.hpp"
 
 namespace tokexp::text {
 
@@ -49,7 +49,7 @@ class WordTable {
     Key key;
     Value value;
   };
-  using Slots = std::vector<Slot, adjacent::HugePageAllocator<Slot>>;
+  using Slots = BigVector<Slot>;
   static constexpr size_t kShort = 15;
   static constexpr uint64_t kLong = uint64_t{1} << 63;
 

@@ -75,7 +75,7 @@ void use_any_rules(FuzzedDataProvider& input, Monitor& monitor) {
 
 // The gains must add up to what the encoder saves with the learned rules.
 void train_on_any(FuzzedDataProvider& input, Monitor& monitor) {
-  TrainingOptions options;
+  Options options;
   options.first_token = input.ConsumeIntegralInRange(1, 4);
   options.limit = options.first_token + input.ConsumeIntegralInRange(0, 30);
   options.cutoff = number<Token>(input, 0, 12);

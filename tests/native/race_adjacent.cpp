@@ -26,7 +26,7 @@ std::vector<int64_t> results(const std::vector<int32_t>& cells, int64_t bin_coun
   std::vector<Token> atoms(cells.size());
   FlatCodec(view(bins), {}, {}).flatten(view(cells), view(ends), {atoms.data(), atoms.size()}, threads);
 
-  TrainingOptions options;
+  Options options;
   options.first_token = static_cast<Token>(bin_count);
   options.cutoff = options.first_token + 3;
   options.limit = options.first_token + 60;
@@ -45,8 +45,8 @@ std::vector<int64_t> results(const std::vector<int32_t>& cells, int64_t bin_coun
   all.insert(all.end(), encoded.ids.begin(), encoded.ids.end());
   bool active[kEpisodes];
   std::fill_n(active, kEpisodes, true);
-  const DecodedCells decoded = codec.decode(
-      view(encoded.ids), view(encoded.ends), {active, kEpisodes}, threads, [](int64_t) {}, monitor);
+  const DecodedCells decoded =
+      codec.decode(view(encoded.ids), view(encoded.ends), {active, kEpisodes}, threads, [](int64_t) {}, monitor);
   return decoded.values == cells ? all : std::vector<int64_t>{};
 }
 

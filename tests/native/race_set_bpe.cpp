@@ -42,8 +42,8 @@ std::vector<Token> round_trip(const Data& data, int threads) {
   const auto learn = [&](const Training& training) {
     for (const Merge& merge : training.merges) vocabulary.add({merge.left, merge.right, merge.offset});
   };
-  learn(train_spatial(data.corpus(), vocabulary, {150, 1, threads, threads, threads, 200}, monitor));
-  learn(train_temporal(data.corpus(), vocabulary, 24, {300, 1, threads, threads, threads, 100'000}, monitor));
+  learn(train_spatial(data.corpus(), vocabulary, {{150, 1, threads}, threads, threads, 200}, monitor));
+  learn(train_temporal(data.corpus(), vocabulary, 24, {{300, 1, threads}, threads, threads, 100'000}, monitor));
   const IdSequences encoded = Encoder(vocabulary).encode(data.corpus(), threads, monitor);
 
   bool active[kEpisodes * kWidth];
@@ -60,7 +60,7 @@ bool stops_when_told(const Data& data) {
   Monitor monitor([](int64_t) { throw Stopped{}; });
   std::this_thread::sleep_for(std::chrono::milliseconds(50));  // so that its first call comes early in the training
   try {
-    train_temporal(data.corpus(), {view(data.bins), {}}, 8, {100'000, 1, 4, 4, 4, 0}, monitor);
+    train_temporal(data.corpus(), {view(data.bins), {}}, 8, {{100'000, 1, 4}, 4, 4, 0}, monitor);
   } catch (const Stopped&) {
     return true;
   }

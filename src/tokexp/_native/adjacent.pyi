@@ -4,19 +4,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp._native import _Training
+
 _Int32s: TypeAlias = NDArray[np.int32]
 _Int64s: TypeAlias = NDArray[np.int64]
 _Cells: TypeAlias = NDArray[np.signedinteger[Any]]
-
-class Training:
-    rows: _Int64s
-    stop: int
-    team_size: int
-    censuses: int
-    trial_merges: int
-    seconds: float
-    census_seconds: float
-    serial_seconds: float
 
 def train(
     tokens: _Int32s,
@@ -33,7 +25,7 @@ def train(
     lookahead: int,
     cutoff: int,
     progress: Callable[[int], None] | None,
-) -> Training: ...
+) -> _Training: ...
 
 class FlatCodec:
     def __init__(self, bins: _Int64s, lefts: _Int64s, rights: _Int64s, /) -> None: ...

@@ -4,11 +4,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp._native import _Training
+
 _Values: TypeAlias = NDArray[np.signedinteger[Any]]
 _Longs: TypeAlias = NDArray[np.int64]
 _Progress: TypeAlias = Callable[[int], None] | None
-# Merge rows; why it stopped (0 reached, 1 no rule left, 2 below min_count); the team's size; counters.
-_Training: TypeAlias = tuple[_Longs, int, int, dict[str, float]]
 
 class Options:
     def __init__(

@@ -10,9 +10,7 @@ from tokexp._native import adjacent as native
 from tokexp.corpus import Ends
 from tokexp.progress import progress_bar
 from tokexp.settings import Settings
-from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
-
-_STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)  # in the order of the native enum
+from tokexp.stages.base import Stage, StageInput, StageResult
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def train_adjacent(
     limit = settings.training_limit if sequences.stop_at is None else min(sequences.stop_at, settings.training_limit)
     _require_memory(sequences, max(limit - first_token, 0), copies=min(candidates, settings.thread_count))
     with progress_bar(stage, limit - first_token) as progress:
-        training = native.train(
+        rows, stop_reason, team_size, counters = native.train(
             sequences.atoms,
             sequences.ends,
             sequences.weights,
@@ -53,16 +51,7 @@ def train_adjacent(
             cutoff=settings.cutoff,
             progress=progress,
         )
-    counters = {
-        "censuses": training.censuses,
-        "census_seconds": training.census_seconds,
-        "serial_seconds": training.serial_seconds,
-        "serial_share": training.serial_seconds / training.seconds,
-    }
-    if candidates > 1:
-        counters["trial_merges"] = training.trial_merges
-    table = merges.from_rows(training.rows, first_token, stage, adjacent=True)
-    return StageResult(table, _STOP_REASONS[training.stop], training.team_size, counters)
+    return StageResult(merges.from_rows(rows, first_token, stage, adjacent=True), stop_reason, team_size, counters)
 
 
 def _require_memory(sequences: WeightedSequences, merge_count: int, copies: int) -> None:

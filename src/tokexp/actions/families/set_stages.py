@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from tokexp import limits, merges
 from tokexp._native import set_bpe as native
 from tokexp.actions.corpus import Cells
+from tokexp.actions.families import set_memory
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
 from tokexp.progress import progress_bar
 from tokexp.settings import Settings
-from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Stage, StageInput, StageResult
-
-_STOP_REASONS = (REACHED, NO_RULE_LEFT, BELOW_MIN_COUNT)
+from tokexp.stages.base import Stage, StageInput, StageResult
 
 
 def rule_rows(table: merges.Merges) -> NDArray[np.int64]:
@@ -42,7 +41,7 @@ def _run_spatial(given: StageInput[Cells]) -> StageResult:
             f"tokenizer.spatial_vocab_size={limit} is below this data's {atoms} atoms, which it counts. "
             f"Use {atoms} for no spatial merges, more for some, or null for half of the merges."
         )
-    needed = max(44 * len(cells.values), 7 * cells.values.size + 12 * len(cells.values))  # if all steps differ
+    needed = set_memory.spatial_corpus(len(cells.values), cells.values.size)
     return _train("spatial", native.train_spatial, given, limit, needed, reach=0)
 
 
@@ -50,7 +49,8 @@ def _run_temporal(given: StageInput[Cells]) -> StageResult:
     settings, cells = given.settings, given.atomized.material
     lookahead = _lookahead(settings)
     reach = min(lookahead, int(lengths_of(cells.ends).max(initial=1))) - 1
-    needed = 16 * _live_tokens(given) + 8 * (len(cells.values) + reach * len(cells))
+    rows = len(cells.values) + reach * len(cells)  # empty rows keep the episodes apart
+    needed = set_memory.temporal_corpus(_live_tokens(given), rows)
     train = partial(native.train_temporal, lookahead=lookahead)
     return _train("temporal", train, given, settings.training_limit, needed, reach)
 
@@ -62,21 +62,20 @@ def _train(
     cores = limits.usable_cores()
     live = _live_tokens(given)
     tokens = min(limit, given.next_token + live)
-    token_bytes = 300 + min(threads, cores) * (64 + 4 * (3 * reach + 1)) + threads * 4 * (2 * reach + 1)
-    followers = max(live * reach // max(len(cells.values), 1), 24)
-    rule_bytes = 120 * min(followers * (tokens - given.next_token), 2**22)
+    table_bytes = set_memory.tables(tokens, reach, shards=min(threads, cores), threads=threads)
+    rule_bytes = set_memory.rules(tokens - given.next_token, followers=live * reach // max(len(cells.values), 1))
     limits.require_memory(
-        corpus_bytes + tokens * token_bytes + rule_bytes,
+        corpus_bytes + table_bytes + rule_bytes,
         f"The {stage} stage",
         "Train on fewer steps, or lower vocab_size, lookahead or threads.",
     )
     options = native.Options(limit, min(settings.tokenizer.min_count, 2**62), threads, cores)
     with progress_bar(f"{stage} merges", limit - given.next_token) as progress:
-        rows, stop, team, counters = train(
+        rows, stop_reason, team_size, counters = train(
             cells.values, cells.ends, cells.bins, rule_rows(given.merges), options, progress
         )
     table = merges.from_rows(rows, given.next_token, stage, adjacent=False)
-    return StageResult(table, _STOP_REASONS[stop], team, counters)
+    return StageResult(table, stop_reason, team_size, counters)
 
 
 def _lookahead(settings: Settings) -> int:
