@@ -44,7 +44,7 @@ std::vector<int64_t> root_steps(Span<const int64_t> kinds, Span<const int64_t> e
   return roots;
 }
 
-std::vector<int64_t> word_sizes(text::Split split, std::string_view data, Span<const int64_t> ends) {
+std::vector<int64_t> word_sizes(const text::Split& split, std::string_view data, Span<const int64_t> ends) {
   text::check_ends(ends, data.size());
   std::vector<int64_t> sizes;
   int64_t start = 0;

@@ -22,6 +22,6 @@ std::vector<int64_t> root_steps(Span<const int64_t> kinds, Span<const int64_t> e
                                 const Shapes& shapes);
 
 // The size in bytes of each word of the documents, in order.
-std::vector<int64_t> word_sizes(text::Split split, std::string_view data, Span<const int64_t> ends);
+std::vector<int64_t> word_sizes(const text::Split& split, std::string_view data, Span<const int64_t> ends);
 
 }  // namespace tokexp::bias

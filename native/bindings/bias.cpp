@@ -11,7 +11,7 @@ void bind(py::module_ module) {
     const Shapes shapes{view(offsets), view(shape_ends)};
     return to_array(without_gil([&] { return root_steps(view(kinds), view(ends), view(widths), shapes); }));
   });
-  module.def("word_sizes", [](text::Split split, const py::bytes& data, const Array<int64_t>& ends) {
+  module.def("word_sizes", [](const text::Split& split, const py::bytes& data, const Array<int64_t>& ends) {
     const std::string_view bytes(data);
     return to_array(without_gil([&] { return word_sizes(split, bytes, view(ends)); }));
   });

@@ -1,5 +1,3 @@
-#include <pybind11/native_enum.h>
-
 #include <string_view>
 
 #include "bindings/convert.hpp"
@@ -23,8 +21,25 @@ std::vector<adjacent::Rule> rules_of(const Array<Token>& rows) {
   return rules;
 }
 
+std::shared_ptr<Automaton> compile_automaton(const Array<int32_t>& rows, const Array<int32_t>& ranges,
+                                             const Array<bool>& members) {
+  if (rows.ndim() != 2 || rows.shape(1) != 3) refuse("Instructions are rows of (operation, operand, next).");
+  Program program{{}, view(ranges), view(members)};
+  for (py::ssize_t row = 0; row < rows.shape(0); ++row) {
+    program.instructions.push_back({rows.at(row, 0), rows.at(row, 1), rows.at(row, 2)});
+  }
+  return without_gil([&] { return Automaton::compile(program); });
+}
+
+py::tuple fixed_classes() {
+  std::vector<int32_t> starts = class_ranges();
+  std::vector<uint8_t> classes;
+  for (const int32_t start : starts) classes.push_back(class_of(static_cast<uint32_t>(start)));
+  return py::make_tuple(to_array(std::move(starts)), to_array(std::move(classes)));
+}
+
 // next_block(held) gives (data, ends), or None at the end.
-py::tuple count_blocks(Split split, const py::function& next_block, int threads) {
+py::tuple count_blocks(const Split& split, const py::function& next_block, int threads) {
   py::object current, ahead;  // keep the two blocks in use alive
   const auto next = [&](size_t held) -> std::optional<Block> {
     const py::gil_scoped_acquire gil;
@@ -36,7 +51,8 @@ py::tuple count_blocks(Split split, const py::function& next_block, int threads)
   };
   Monitor monitor = python_monitor();
   WordCounts words = without_gil([&] { return count_distinct(split, next, threads, monitor); });
-  return py::make_tuple(py::bytes(words.data), to_array(std::move(words.ends)), to_array(std::move(words.counts)));
+  return py::make_tuple(py::bytes(words.data), to_array(std::move(words.ends)), to_array(std::move(words.counts)),
+                        words.skipped);
 }
 
 IdSequences encode_block(const TextEncoder& encoder, const Block& block, bool by_line, int threads) {
@@ -101,19 +117,27 @@ py::tuple decode(const TextDecoder& decoder, const Array<Token>& ids, const Arra
 }  // namespace
 
 void bind(py::module_ module) {
-  py::native_enum<Split>(module, "Split", "enum.Enum")
-      .value("GPT2", Split::kGpt2)
-      .value("WHITESPACE", Split::kWhitespace)
-      .value("MARKED", Split::kMarked)
-      .value("NONE", Split::kNone)
-      .finalize();
+  py::class_<Automaton, std::shared_ptr<Automaton>>(module, "Automaton").def_static("compile", compile_automaton);
+  module.def("fixed_classes", fixed_classes);
+
+  py::class_<Split> split_class(module, "Split");
+  split_class.def(py::init([](const py::list& automata) {
+    Split split;
+    for (const py::handle automaton : automata) {
+      if (automaton.is_none()) throw py::type_error("A split takes automata only.");
+      split.patterns.push_back(automaton.cast<std::shared_ptr<Automaton>>());
+    }
+    return split;
+  }));
+  split_class.attr("WHITESPACE") = Split{Split::Kind::kWhitespace};
+  split_class.attr("MARKED") = Split{Split::Kind::kMarked};
 
   module.attr("TASK_BYTES") = kTaskBytes;
   module.def("to_lists", to_lists);
-  module.def("last_cut", [](Split split, const py::bytes& data, size_t start) {
+  module.def("last_cut", [](const Split& split, const py::bytes& data, size_t start) {
     return last_cut(split, std::string_view(data), start);
   });
-  module.def("count_words", [](Split split, const py::bytes& data, const Array<int64_t>& ends, int threads) {
+  module.def("count_words", [](const Split& split, const py::bytes& data, const Array<int64_t>& ends, int threads) {
     const Block block = block_of(data, ends);
     return without_gil([&] { return count_words(block, split, threads); });
   });
@@ -130,7 +154,7 @@ void bind(py::module_ module) {
                            const Array<Token>& ids) { alphabet.add_words(block_of(data, ends), view(ids)); });
 
   py::class_<TextEncoder>(module, "Encoder")
-      .def(py::init([](Split split, const Alphabet& alphabet, const Array<Token>& words, const Array<Token>& phrases) {
+      .def(py::init([](const Split& split, const Alphabet& alphabet, const Array<Token>& words, const Array<Token>& phrases) {
         return std::make_unique<TextEncoder>(split, alphabet, rules_of(words), rules_of(phrases));
       }))
       .def("encode", encode)

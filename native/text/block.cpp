@@ -15,7 +15,7 @@ void check_ends(Span<const int64_t> ends, size_t size) {
   }
 }
 
-std::vector<Task> plan_tasks(const Block& block, Split split) {
+std::vector<Task> plan_tasks(const Block& block, const Split& split) {
   check_ends(block.ends, block.data.size());
   std::vector<Task> tasks;
   for (size_t begin = 0, first = 0; first < block.ends.size;) {
@@ -24,7 +24,7 @@ std::vector<Task> plan_tasks(const Block& block, Split split) {
     const int64_t* reached = std::lower_bound(&block.ends[first], block.ends.end() - 1, static_cast<int64_t>(cut));
     const auto document = static_cast<size_t>(reached - block.ends.begin());
     const auto end = static_cast<size_t>(*reached);
-    if (split == Split::kNone) cut = end;
+    if (split.keeps_documents_whole()) cut = end;
     while (cut < end && !can_cut(split, block.data, cut)) ++cut;
     tasks.push_back(cut < end ? Task{begin, cut, first, document} : Task{begin, end, first, document + 1});
     begin = tasks.back().end;
@@ -33,15 +33,16 @@ std::vector<Task> plan_tasks(const Block& block, Split split) {
   return tasks;
 }
 
-size_t last_cut(Split split, std::string_view text, size_t start) {
-  if (split == Split::kNone) return start;
+size_t last_cut(const Split& split, std::string_view text, size_t start) {
+  if (split.keeps_documents_whole()) return start;
+  const auto is_blank = [](char byte) { return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; };
   for (size_t cut = text.size(); cut > 0 && --cut > start;) {
-    if (can_cut(split, text, cut)) return cut;
+    if ((is_blank(text[cut - 1]) || is_blank(text[cut])) && can_cut(split, text, cut)) return cut;
   }
   return start;
 }
 
-int64_t count_words(const Block& block, Split split, int threads) {
+int64_t count_words(const Block& block, const Split& split, int threads) {
   const std::vector<Task> tasks = plan_tasks(block, split);
   std::atomic<int64_t> total{0};
   parallel_for(static_cast<int64_t>(tasks.size()), threads, [&](int64_t index, int) {

@@ -30,7 +30,7 @@ struct Task {
 inline constexpr size_t kTaskBytes = 16 << 10;
 
 // Checks the block and covers it with tasks. A long document is cut wherever that does not change its words.
-std::vector<Task> plan_tasks(const Block& block, Split split);
+std::vector<Task> plan_tasks(const Block& block, const Split& split);
 
 // Calls visit(text, is_document_end) for each stretch of a document in the task.
 template <class Visit>
@@ -44,9 +44,10 @@ void for_each_stretch(const Block& block, const Task& task, Visit&& visit) {
   }
 }
 
-// The last position after `start` at which the text from `start` on can be cut, or else `start`.
-size_t last_cut(Split split, std::string_view text, size_t start);
+// The last position after `start` at which the text from `start` on can be cut, or else `start`. It is next to a space,
+// a tab or a line end, so that it divides no word of str.split() either.
+size_t last_cut(const Split& split, std::string_view text, size_t start);
 
-int64_t count_words(const Block& block, Split split, int threads);
+int64_t count_words(const Block& block, const Split& split, int threads);
 
 }  // namespace tokexp::text

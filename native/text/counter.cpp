@@ -12,16 +12,17 @@ namespace {
 // One thread's counts, on cache lines of their own.
 struct alignas(128) Share {
   WordTable<int64_t> table;
+  size_t skipped = 0;
 };
 
-void count_task(Split split, const Block& block, const Task& task, WordTable<int64_t>& table) {
+void count_task(const Split& split, const Block& block, const Task& task, Share& share) {
   const char* const readable = block.data.data() + block.data.size();
   for_each_stretch(block, task, [&](std::string_view stretch, bool) {
-    for_each_word(split, stretch, [&](std::string_view word) { ++table.at(word, readable); });
+    share.skipped += for_each_word(split, stretch, [&](std::string_view word) { ++share.table.at(word, readable); });
   });
 }
 
-void count_stream(Split split, const NextBlock& next_block, std::vector<Share>& shares, Crew& crew) {
+void count_stream(const Split& split, const NextBlock& next_block, std::vector<Share>& shares, Crew& crew) {
   for (std::optional<Block> ahead = next_block(0); ahead;) {
     const Block block = *ahead;
     const std::vector<Task> tasks = plan_tasks(block, split);
@@ -31,7 +32,7 @@ void count_stream(Split split, const NextBlock& next_block, std::vector<Share>& 
     crew.run(crew.size(), [&](int part) {
       if (part == 0) ahead = next_block(held);
       for (size_t index; (index = next++) < tasks.size(); crew.checkpoint()) {
-        count_task(split, block, tasks[index], shares[part].table);
+        count_task(split, block, tasks[index], shares[part]);
       }
     });
   }
@@ -51,7 +52,7 @@ void fold(std::vector<Share>& shares, Crew& crew) {
 
 }  // namespace
 
-WordCounts count_distinct(Split split, const NextBlock& next_block, int threads, Monitor& monitor) {
+WordCounts count_distinct(const Split& split, const NextBlock& next_block, int threads, Monitor& monitor) {
   std::vector<Share> shares;
   Crew::assemble(threads, monitor, [&](Crew& crew) {
     shares.resize(crew.size());
@@ -60,6 +61,7 @@ WordCounts count_distinct(Split split, const NextBlock& next_block, int threads,
   });
   const WordTable<int64_t>& table = shares[0].table;
   WordCounts words;
+  for (const Share& share : shares) words.skipped += share.skipped;
   words.ends.reserve(table.size());
   words.counts.reserve(table.size());
   table.for_each([&](std::string_view word, int64_t count) {

@@ -17,12 +17,13 @@ struct WordCounts {
   std::string data;
   std::vector<int64_t> ends;
   std::vector<int64_t> counts;
+  size_t skipped = 0;  // bytes that the first pattern did not match
 };
 
 // Gives the next block, or nothing at the end. `held` is the memory that counting holds so far. The calling thread runs
 // it while the others count the block before, which must therefore stay valid until the call after.
 using NextBlock = std::function<std::optional<Block>(size_t held)>;
 
-WordCounts count_distinct(Split split, const NextBlock& next_block, int threads, Monitor& monitor);
+WordCounts count_distinct(const Split& split, const NextBlock& next_block, int threads, Monitor& monitor);
 
 }  // namespace tokexp::text

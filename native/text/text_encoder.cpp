@@ -119,7 +119,7 @@ class alignas(64) TextEncoder::Worker {
 
 TextEncoder::TextEncoder(Split split, Alphabet alphabet, const std::vector<adjacent::Rule>& word_rules,
                          const std::vector<adjacent::Rule>& phrase_rules)
-    : split_(split),
+    : split_(std::move(split)),
       alphabet_(std::move(alphabet)),
       word_encoder_(word_rules),
       phrase_encoder_(phrase_rules),
@@ -137,7 +137,7 @@ std::unique_ptr<TextEncoder::Worker> TextEncoder::borrow_worker() const {
 
 IdSequences TextEncoder::encode(const Block& block, bool by_line, int threads, Monitor& monitor) const {
   // A cut between words could still divide a phrase.
-  const std::vector<Task> tasks = plan_tasks(block, by_line || has_phrases_ ? Split::kNone : split_);
+  const std::vector<Task> tasks = plan_tasks(block, by_line || has_phrases_ ? Split{} : split_);
   const auto count = static_cast<int64_t>(tasks.size());
   threads = static_cast<int>(std::max<int64_t>(std::min<int64_t>(threads, count), 1));
   std::vector<IdSequences> parts(tasks.size());

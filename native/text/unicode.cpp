@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 namespace tokexp::text {
 namespace {
@@ -32,6 +33,17 @@ CharacterClass supplementary_class(uint32_t code) {
   const Range* range = std::partition_point(std::begin(kRanges), std::end(kRanges),
                                             [code](const Range& candidate) { return candidate.last < code; });
   return range != std::end(kRanges) && range->first <= code ? range->kind : kOther;
+}
+
+std::vector<int32_t> class_ranges() {
+  std::vector<int32_t> starts(0x81);
+  std::iota(starts.begin(), starts.end(), 0);
+  for (const Range& range : kRanges) {
+    for (const uint32_t start : {range.first, range.last + 1}) {
+      if (static_cast<int32_t>(start) > starts.back()) starts.push_back(static_cast<int32_t>(start));
+    }
+  }
+  return starts;
 }
 
 }  // namespace tokexp::text

@@ -3,6 +3,8 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
+#include <vector>
 
 namespace tokexp::text {
 
@@ -18,6 +20,9 @@ CharacterClass supplementary_class(uint32_t code);
 inline CharacterClass class_of(uint32_t code) {
   return code < kBasicPlane ? kBasicClasses[code] : supplementary_class(code);
 }
+
+// The first code point of each ASCII character and of each later run of one class.
+std::vector<int32_t> class_ranges();
 
 // What Python's str.split() splits on: \s and the four ASCII separators.
 inline bool separates_words(uint32_t code) {
@@ -40,6 +45,13 @@ inline Character character_at(const char* at, const char* end) {
   if (lead < 0xF0 && end - at >= 3) return {(lead & 0x0F) << 12 | (byte(1) & 0x3F) << 6 | (byte(2) & 0x3F), 3};
   if (end - at < 4) return {0xFFFD, 1};
   return {(lead & 0x07) << 18 | (byte(1) & 0x3F) << 12 | (byte(2) & 0x3F) << 6 | (byte(3) & 0x3F), 4};
+}
+
+// The character that ends at `position` > 0.
+inline uint32_t code_before(std::string_view text, size_t position) {
+  size_t start = position - 1;
+  while (start > 0 && position - start < 4 && is_continuation(text[start])) --start;
+  return character_at(&text[start], text.data() + position).code;
 }
 
 }  // namespace tokexp::text

@@ -92,6 +92,12 @@ def test_quoted_patterns_are_swept():
     assert [settings.tokenizer.pattern for settings in swept] == [None, r"\[a,\]"]
 
 
+@pytest.mark.parametrize("values", [r"gpt2,o200k,'\S+'", r"choice(gpt2,o200k,'\S+')"])
+def test_names_of_patterns_are_swept(values):
+    swept = settings_of("data=demo_text", f"tokenizer.pattern={values}")
+    assert [settings.tokenizer.pattern for settings in swept] == ["gpt2", "o200k", r"\S+"]
+
+
 def test_a_groups_name_chooses_the_member():
     assert settings_of("tokenizer.name=flat_bpe,spatial") == settings_of("tokenizer=flat_bpe,spatial")
 

@@ -12,13 +12,14 @@
 #include "text/counter.hpp"
 #include "text/text_decoder.hpp"
 #include "text/text_encoder.hpp"
+#include "word_pattern.hpp"
 
 using namespace tokexp;
 using namespace tokexp::text;
 
 namespace {
 
-std::vector<std::string_view> words_of(Split split, std::string_view text) {
+std::vector<std::string_view> words_of(const Split& split, std::string_view text) {
   std::vector<std::string_view> words;
   for_each_word(split, text, [&](std::string_view word) { words.push_back(word); });
   return words;
@@ -35,7 +36,7 @@ bool has_whole_characters(std::string_view text) {
   return owed == 0;
 }
 
-void check_splitting(Split split, const Block& block) {
+void check_splitting(const Split& split, const Block& block) {
   const auto words = words_of(split, block.data);
   const size_t cut = last_cut(split, block.data, 0);
   auto parts = words_of(split, block.data.substr(0, cut));
@@ -62,7 +63,8 @@ std::string decode(const TextDecoder& decoder, const IdSequences& sequences, std
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   FuzzedDataProvider input(bytes, size);
-  const Split split = input.PickValueInArray({Split::kGpt2, Split::kWhitespace, Split::kMarked, Split::kNone});
+  const Split splits[] = {word_pattern(), {Split::Kind::kWhitespace}, {Split::Kind::kMarked}, {}};
+  const Split split = input.PickValueInArray(splits);
 
   std::vector<Token> byte_ids(256);
   std::iota(byte_ids.begin(), byte_ids.end(), 0);
@@ -105,7 +107,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   Monitor monitor;
   const TextEncoder encoder(split, Alphabet::of_bytes(view(byte_ids)), rules[0], rules[1]);
   const std::string decoded = decode(decoder, encoder.encode(block, false, 1, monitor), decoded_ends);
-  if (split == Split::kGpt2 || split == Split::kNone) require(decoded == block.data && decoded_ends == ends);
+  if (split.kind == Split::Kind::kPatterns) require(decoded == block.data && decoded_ends == ends);
 
   const std::vector<int32_t> codes{'a', 0xE9, 0x4E2D};
   const TextEncoder characters(split, Alphabet::of_characters(view(codes), 6, 1, 5), rules[0], rules[1]);

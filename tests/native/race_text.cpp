@@ -11,6 +11,7 @@
 #include "text/counter.hpp"
 #include "text/text_decoder.hpp"
 #include "text/text_encoder.hpp"
+#include "word_pattern.hpp"
 
 using namespace tokexp;
 using namespace tokexp::text;
@@ -21,7 +22,7 @@ std::map<std::string, int64_t> count(const Block& block, int threads) {
   Monitor monitor([](int64_t) {});
   int rounds = 3;
   const auto next = [&](size_t) { return rounds-- ? std::optional(block) : std::nullopt; };
-  const WordCounts words = count_distinct(Split::kGpt2, next, threads, monitor);
+  const WordCounts words = count_distinct(word_pattern(), next, threads, monitor);
   std::map<std::string, int64_t> counts;
   for (size_t index = 0, start = 0; index < words.ends.size(); start = words.ends[index++]) {
     counts[words.data.substr(start, words.ends[index] - start)] = words.counts[index];
@@ -45,8 +46,8 @@ int main() {
   std::vector<Token> byte_ids(256);
   std::iota(byte_ids.begin(), byte_ids.end(), 0);
   const Alphabet alphabet = Alphabet::of_bytes({byte_ids.data(), byte_ids.size()});
-  const TextEncoder words(Split::kGpt2, alphabet, {{'a', 'b', 256}}, {});
-  const TextEncoder phrases(Split::kGpt2, alphabet, {{'a', 'b', 256}}, {{256, ' ', 257}});
+  const TextEncoder words(word_pattern(), alphabet, {{'a', 'b', 256}}, {});
+  const TextEncoder phrases(word_pattern(), alphabet, {{'a', 'b', 256}}, {{256, ' ', 257}});
   std::vector<int64_t> token_ends(256);
   std::iota(token_ends.begin(), token_ends.end(), 1);
   token_ends.insert(token_ends.end(), {258, 261});
@@ -65,7 +66,7 @@ int main() {
   };
   const auto results = [&](int threads) {
     return std::make_tuple(encode(words, threads), encode(phrases, threads), count(block, threads),
-                           count_words(block, Split::kWhitespace, threads));
+                           count_words(block, {Split::Kind::kWhitespace}, threads));
   };
 
   const auto expected = results(1);

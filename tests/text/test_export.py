@@ -14,6 +14,7 @@ from tokexp.errors import InputError
 from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.export import export_tokenizer
 from tokexp.text.families.byte import ByteTokenizer
+from tokexp.text.patterns.names import NAMED_PATTERNS
 
 TRAINING = mixtures(150, seed=0)
 TEXTS = [*mixtures(150, seed=1), "unseen: ℵ 𝔘 ßﬆ"]
@@ -51,6 +52,19 @@ def test_byte_exports_give_the_same_ids_and_text(tmp_path, monkeypatch, pattern)
     assert [encoding.encode_ordinary(text) for text in TEXTS] == ids
     assert encoding.n_vocab == tokenizer.vocab_size
     assert encoding.encode("<é>", allowed_special="all") == [tokenizer.special_tokens["<é>"]]
+
+
+@pytest.mark.parametrize("name", NAMED_PATTERNS)
+def test_named_patterns_are_exported_and_read_back_natively(tmp_path, monkeypatch, name):
+    tokenizer = train(pattern=name)
+    ids = tokenizer.encode_batch(TEXTS)
+    assert peer_ids(exported_json(tokenizer, tmp_path), TEXTS) == ids
+    export_tokenizer(tokenizer, tmp_path / "ranks.tiktoken")
+    encoding = load_tiktoken(tmp_path / "ranks.tiktoken", monkeypatch)
+    assert (encoding._pat_str, list(map(encoding.encode_ordinary, TEXTS))) == (NAMED_PATTERNS[name], ids)
+    for file in ("tokenizer.json", "ranks.tiktoken"):
+        again = train(tokenizer="pretrained", path=str(tmp_path / file), pattern=name)
+        assert (again.encode_batch(TEXTS), again.pretokenizer.is_native) == (ids, True)
 
 
 def test_a_special_token_keeps_its_id_when_the_user_makes_it_an_added_one(tmp_path):

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from enum import Enum
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +9,24 @@ _Ends = NDArray[np.int64]
 
 TASK_BYTES: int
 
-class Split(Enum):
-    GPT2 = 0
-    WHITESPACE = 1
-    MARKED = 2
-    NONE = 3
+class Automaton:
+    @staticmethod
+    def compile(
+        instructions: NDArray[np.int32], ranges: NDArray[np.int32], members: NDArray[np.bool_], /
+    ) -> Automaton | None: ...
 
+class Split:
+    WHITESPACE: ClassVar[Split]
+    MARKED: ClassVar[Split]
+    def __init__(self, patterns: list[Automaton], /) -> None: ...
+
+def fixed_classes() -> tuple[NDArray[np.int32], NDArray[np.uint8]]: ...
 def last_cut(split: Split, data: bytes, start: int, /) -> int: ...
 def to_lists(ids: _Ids, ends: _Ends, numbers: tuple[int, ...], /) -> list[list[int]]: ...
 def count_words(split: Split, data: bytes, ends: _Ends, threads: int, /) -> int: ...
 def count_distinct(
     split: Split, next_block: Callable[[int], tuple[bytes, _Ends] | None], threads: int, /
-) -> tuple[bytes, _Ends, NDArray[np.int64]]: ...
+) -> tuple[bytes, _Ends, NDArray[np.int64], int]: ...
 
 class Alphabet:
     @staticmethod

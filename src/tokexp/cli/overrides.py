@@ -22,8 +22,9 @@ from tokexp.store.plan import require_job_count
 # Token text is never an interpolation, whatever it looks like.
 TEXT_KEYS = ("tokenizer.special_tokens", "tokenizer.pattern")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-_QUOTED = r"""(?:null|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_QUOTED_VALUES = re.compile(f"{_QUOTED}(?:,{_QUOTED})*")
+# A pattern's name, null, or quoted text. Any other pattern is taken as typed.
+_PATTERN = r"""(?:[A-Za-z][A-Za-z0-9]{2}[A-Za-z0-9_-]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_PATTERNS = re.compile(rf"(choice\()?{_PATTERN}(?:,{_PATTERN})*(?(1)\))")
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
         elif key.startswith(("hydra.", "hydra/", "~")):
             _parse(line, parser)
             overrides.for_hydra.append(line)
-        elif key == "tokenizer.pattern" and not _QUOTED_VALUES.fullmatch(text):
+        elif key == "tokenizer.pattern" and not _PATTERNS.fullmatch(text):
             overrides.axes[key] = Axis([text], line, is_literal=True)  # Hydra's grammar would drop its backslashes
         elif is_bare and (literal := _literal_values(key, text, parser)):
             overrides.axes[key] = Axis(literal, line, is_literal=True)

@@ -21,7 +21,9 @@ class TokenizerSettings(Section):
 
     candidates: int = Field(10, ge=1, le=10_000, description="rules tried for each merge (rollout)")
 
-    pattern: str | None = Field(GPT2_PATTERN, description="regular expression of a pre-token; null does not split")
+    pattern: str | None = Field(
+        GPT2_PATTERN, description="gpt2, cl100k, o200k, llama3, qwen or a regular expression; null does not split"
+    )
     special_tokens: list[str] = Field([], description="these take the last ids of vocab_size (text)")
     phrase_from: int | None = Field(None, ge=0, description="merges from this token on may cross pre-tokens")
     coverage: float = Field(0.9995, gt=0, le=1, description="share of characters that the alphabet keeps")

@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import regex
 import tiktoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,11 +16,12 @@ from tokexp._native import text as native
 from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.patterns import marking as patterns
-from tokexp.text.patterns import pretokenizer
+from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.pretokenizer import WHITESPACE, Pretokenizer
 from tokexp.text.readers.documents import documents_from
 
 GPT2 = Pretokenizer.from_pattern(GPT2_PATTERN)
+OWN = [r"\w+ \w", r"\s+$|\S+", r"\w+(?= a)"]
 EVERY_CHARACTER = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
 
 
@@ -29,7 +31,7 @@ def count(splitter, documents, threads=1):
 
 
 @settings(max_examples=300)
-@given(corpora, st.sampled_from([*pretokenizer.GPT2_PATTERNS, None, r"\p{L}+", r"(a)(b)|\d*", r"(?= )", r"(?s)."]))
+@given(corpora, st.sampled_from([*GPT2_PATTERNS, None, r"\p{L}+", r"(a)(b)|\d*", r"(?= )", r"(?s).", r"(a)\1"]))
 def test_words_are_those_of_the_pattern(documents, pattern):
     expected = Counter(word for text in documents for word in twin.split(text, pattern))
     assert count(Pretokenizer.from_pattern(pattern), documents) == expected
@@ -63,7 +65,7 @@ def test_a_long_document_splits_as_in_tokenizers_at_any_thread_count(threads):
     assert count(GPT2, [text], threads) == Counter(text[a:b] for _, (a, b) in peer.pre_tokenize_str(text))
 
 
-@given(corpora, st.integers(1, 9), st.sampled_from([GPT2, WHITESPACE, Pretokenizer.from_pattern(r"\w+ \w")]))
+@given(corpora, st.integers(1, 9), st.sampled_from([GPT2, WHITESPACE, *map(Pretokenizer.from_pattern, OWN)]))
 def test_documents_that_arrive_in_parts_give_the_same_words(documents, size, splitter):
     def parts():
         for text in documents:
@@ -76,7 +78,7 @@ def test_documents_that_arrive_in_parts_give_the_same_words(documents, size, spl
 
 def test_child_processes_mark_as_this_one_does(monkeypatch):
     monkeypatch.setattr(patterns, "_BATCH_BYTES", 12)
-    marker = patterns.Marker("中\x00?|\\w+")
+    marker = patterns.Marker(["中\x00?|\\w+", "o"])
     documents = [text.encode() for text in ("", "a first document", "", "中\x00文 two", "three", "", "and four, five")]
     batches = list(marker.mark_all(documents, processes=2))
     assert (len(batches), [marked for batch in batches for marked in batch]) == (3, list(map(marker, documents)))
@@ -92,6 +94,31 @@ def test_bad_patterns_are_named(monkeypatch):
         count(Pretokenizer.from_pattern(r"(a|aa)+\1$"), ["a" * 80 + "b"])
 
 
+def test_the_regex_package_is_stopped_on_quadratic_work(monkeypatch):
+    monkeypatch.setattr(patterns, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(patterns, "_PATIENCE_SECONDS_PER_BYTE", 0)
+    with pytest.raises(InputError, match="backtracks"):
+        count(Pretokenizer.from_pattern(r"\w+(?=\d\d)|."), ["a" * 200_000])
+
+
+@pytest.mark.parametrize("pattern", ["a{3000000}", "(?:(?:[)]b){1000}){1000}", "((a{99}){99}){99,}"])
+def test_counts_that_would_exhaust_memory_are_refused(pattern):
+    with pytest.raises(InputError, match="repetitions"):
+        Pretokenizer.from_pattern(pattern)
+
+
+@given(corpora, st.sampled_from([*OWN, r"\d*", r"(a)\1|"]))
+def test_matched_bytes_are_counted(documents, pattern):
+    counted = Pretokenizer.from_pattern(pattern).count(documents_from(documents), 1)
+    matches = [match[0] for text in documents for match in regex.finditer(pattern, text)]
+    assert (counted.matched, counted.size) == (len("".join(matches).encode()), len("".join(documents).encode()))
+
+
+def test_a_chain_with_a_pattern_that_is_not_native_splits_in_turn():
+    splitter = Pretokenizer.from_patterns([r"\S+", r"(.)\1", r"\d"])
+    assert count(splitter, ["xaab 1123"]) == dict.fromkeys(["x", "aa", "b", " ", "2", "3"], 1) | {"1": 2}
+
+
 def test_text_without_words_is_refused():
     with pytest.raises(InputError, match="holds no word"):
         count(WHITESPACE, ["", " \n"])
@@ -100,4 +127,4 @@ def test_text_without_words_is_refused():
 @pytest.mark.parametrize("ends", [[], [2], [4], [2, 1, 3], [-1, 3]])
 def test_the_native_core_checks_ends(ends):
     with pytest.raises(InputError, match="ends"):
-        native.count_words(native.Split.GPT2, b"abc", np.array(ends, np.int64), 1)
+        native.count_words(GPT2.split, b"abc", np.array(ends, np.int64), 1)

@@ -2,8 +2,8 @@
 
 from tokexp.errors import InputError
 from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
-from tokexp.text.patterns.pretokenizer import GPT2_PATTERNS
 
 
 def exported_pattern(pattern: str | None) -> str | None:

@@ -13,6 +13,7 @@ from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.corpus import TextBlock
 from tokexp.text.export.patterns import exported_pattern
 from tokexp.text.families.byte import ByteTokenizer
+from tokexp.text.patterns.names import NAMED_PATTERNS
 from tokexp.text.tokenizer import TextTokenizer
 
 logger = logging.getLogger(__name__)
@@ -25,13 +26,15 @@ def write_tiktoken(tokenizer: TextTokenizer, path: Path) -> None:
         raise InputError("tiktoken holds byte tokenizers only. Export this one to a file that ends in .json.")
     special = set(tokenizer.special_tokens.values())
     tokens = {token: data for token, data in enumerate(tokenizer.token_bytes()) if data and token not in special}
-    pattern = _covering(exported_pattern(tokenizer.pattern))
+    # The named patterns skip no text, and tiktoken reads them as they are.
+    is_named = tokenizer.pattern in NAMED_PATTERNS.values()
+    pattern = tokenizer.pattern if is_named else _covering(exported_pattern(tokenizer.pattern))
     _require_same_ids(tokenizer, tokens)
     arguments = path.with_name(f"{path.name}.json")
     with atomic_file(path) as file:
         file.writelines(b"%s %d\n" % (base64.b64encode(data), token) for token, data in tokens.items())
     write_json(arguments, {"pat_str": pattern, "special_tokens": tokenizer.special_tokens})
-    if pattern != GPT2_PATTERN:
+    if pattern not in NAMED_PATTERNS.values():
         logger.warning("Give tiktoken the pat_str of %s. With tokenizer.pattern itself it may drop text.", arguments)
 
 

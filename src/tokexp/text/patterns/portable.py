@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from tokexp.errors import InputError
+from tokexp.text.patterns.syntax import SPELLED_END
 
 _ESCAPE = r"\\(?:[sSdDwrntfv]|[pP]\{\w+\}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[ -/:;=?@\[-`{-~])"
 # The engines fold the case of "i", and of letters that have a ligature such as "ss", in different ways.
@@ -16,7 +17,6 @@ _CONSTRUCT = re.compile(
     r"|(?P<mark>[|)$])"
 )
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200c\u200d"
-_END = r"(?=\n?(?![\s\S]))"
 
 
 @dataclass
@@ -90,4 +90,4 @@ def _spell_single(text: str, *, in_set: bool) -> str:
     def spell(escape: re.Match[str]) -> str:
         return rf"\u00{escape[1]}" if escape[1] else spellings.get(escape[0], escape[0])
 
-    return _END if text == "$" else re.sub(r"\\(?:x([89a-fA-F].)|.)", spell, text)
+    return SPELLED_END if text == "$" else re.sub(r"\\(?:x([89a-fA-F].)|.)", spell, text)

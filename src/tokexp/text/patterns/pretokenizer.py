@@ -1,9 +1,10 @@
 """Splitting text into words, the pieces that merges stay inside, and counting them."""
 
-from collections.abc import Callable, Generator, Iterator
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
@@ -14,54 +15,75 @@ from tokexp._native import text as native
 from tokexp.corpus import Ends
 from tokexp.errors import InputError
 from tokexp.progress import progress_bar
-from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.corpus import Documents, TextBlock
-from tokexp.text.patterns.marking import Marker
+from tokexp.text.patterns.automaton import compile_automaton
+from tokexp.text.patterns.marking import MARK, Marker, compile_regex
+from tokexp.text.patterns.names import GPT2_PATTERNS, NAMES
 
-# Other spellings of the same splits: GPT-2's own, and tiktoken's.
-GPT2_PATTERNS = (
-    GPT2_PATTERN,
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
-    r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s",
-)
+logger = logging.getLogger(__name__)
+
 _QUICK_BYTES = 2**26  # counted too soon to need a progress bar
+_LONGEST_CHAIN = 64  # each link takes native stack
+_BYTES_PER_EFFECT = 1000  # a useful pattern matches a byte, or makes a cut, more often than that
 
 
 @dataclass(frozen=True)
 class WordCounts:
     words: TextBlock  # distinct, in no fixed order
     counts: NDArray[np.int64]
+    documents: int
+    size: int  # of the text, in bytes
+    matched: int  # bytes of those, if there is one pattern
+
+    def require_effect(self, pattern: str | None) -> None:
+        """A pattern that splits next to nothing lets merges cross words, and would win any comparison unfairly."""
+        cuts = int(self.counts.sum()) - self.documents
+        if max(self.matched, cuts) * _BYTES_PER_EFFECT < self.size:
+            raise InputError(
+                f"tokenizer.pattern={pattern} matches only {self.matched:,} of the {self.size:,} bytes of training "
+                f"text, so it splits almost nothing. Mend it, or give a name ({NAMES}), or null for no splitting."
+            )
 
 
 @dataclass(frozen=True)
 class Pretokenizer:
-    split: native.Split
-    # Rewrites each whole document before the native core splits it. With Split.MARKED, it puts 0xFF at each cut.
+    patterns: tuple[str, ...] | None  # each splits the words of the one before; None splits as str.split() does
+    # Rewrites each whole document before the native core splits it. A Marker puts 0xFF at each cut.
     prepare: Callable[[bytes], bytes] | None = None
 
     @classmethod
     def from_pattern(cls, pattern: str | None) -> Self:
-        if pattern is None:
-            return cls(native.Split.NONE)
-        if not pattern:
-            raise InputError("tokenizer.pattern is empty. For no splitting, set tokenizer.pattern=null.")
-        if pattern in GPT2_PATTERNS:
-            return cls(native.Split.GPT2)
-        return cls(native.Split.MARKED, Marker(pattern))
+        """Of a regular expression. Names are for settings alone, since old tokenizers may store any text."""
+        return cls.from_patterns([] if pattern is None else [pattern])
+
+    @classmethod
+    def from_patterns(cls, patterns: Sequence[str]) -> Self:
+        chain = tuple(patterns)
+        return cls(chain, Marker(chain) if _native_split(chain) is None else None)
+
+    @property
+    def is_native(self) -> bool:
+        return not isinstance(self.prepare, Marker)
+
+    @property
+    def split(self) -> native.Split:
+        return native.Split.WHITESPACE if self.patterns is None else _native_split(self.patterns) or native.Split.MARKED
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
-        """Long documents stay in parts, cut where no word changes. Of other patterns, no such place is known."""
+        """Long documents stay in parts, cut where no word changes. Without an automaton, no such place is known."""
         return documents.blocks() if self.prepare else documents.blocks(partial(native.last_cut, self.split))
 
     def prepare_block(self, block: TextBlock) -> TextBlock:
         return TextBlock.of(list(map(self.prepare, block.documents()))) if self.prepare else block
 
     def count(self, documents: Documents, threads: int) -> WordCounts:
+        if not self.is_native:
+            logger.info("The pattern runs in the slower regex package. docs/patterns.md lists what runs natively.")
         blocks = self._prepared_blocks(documents, threads)
-        size = checked = 0
+        size = checked = document_count = between_marks = 0
 
         def next_block(held: int) -> tuple[bytes, Ends] | None:
-            nonlocal size, checked
+            nonlocal size, checked, document_count, between_marks
             if held > 1.5 * checked:
                 limits.require_memory(2 * held, "Counting the distinct words", "Use less text or fewer threads.")
                 checked = held
@@ -70,13 +92,19 @@ class Pretokenizer:
             if (block := next(blocks, None)) is None:
                 return None
             size += len(block.data)
+            document_count += len(block.ends)
+            if not self.is_native:
+                marks = np.flatnonzero(np.frombuffer(block.data, np.uint8) == MARK[0])  # a pair around each match
+                between_marks += int((np.diff(marks)[::2] - 1).sum())
+                size -= len(marks)
             return block.data, block.ends
 
         with closing(blocks), progress_bar("counting words", total=None) as progress:
-            data, ends, counts = native.count_distinct(self.split, next_block, threads)
+            data, ends, counts, skipped = native.count_distinct(self.split, next_block, threads)
         if not len(counts):
             raise InputError("The training text holds no word. Give documents that are not empty or blank.")
-        return WordCounts(TextBlock(data, ends), counts)
+        matched = size - skipped if self.is_native else between_marks
+        return WordCounts(TextBlock(data, ends), counts, document_count, size, matched)
 
     def _prepared_blocks(self, documents: Documents, threads: int) -> Generator[TextBlock, None, None]:
         if isinstance(self.prepare, Marker):
@@ -86,4 +114,15 @@ class Pretokenizer:
             yield from map(self.prepare_block, self.blocks(documents))
 
 
-WHITESPACE = Pretokenizer(native.Split.WHITESPACE)
+@lru_cache(maxsize=64)
+def _native_split(patterns: tuple[str, ...]) -> native.Split | None:
+    """None if the regex package must do the work."""
+    if len(patterns) == 1 and patterns[0] in GPT2_PATTERNS:
+        automata = [compile_automaton(GPT2_PATTERNS[0], fixed_unicode=True)]
+    else:
+        automata = [compile_automaton(compile_regex(pattern).pattern) for pattern in patterns]
+    compiled = list(filter(None, automata))
+    return native.Split(compiled) if len(compiled) == len(automata) <= _LONGEST_CHAIN else None
+
+
+WHITESPACE = Pretokenizer(None)

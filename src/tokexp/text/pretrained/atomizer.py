@@ -13,6 +13,7 @@ from tokexp.merges import Merges
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.pretrained.source import KINDS, read_source
 from tokexp.text.pretrained.spec import PretrainedFile
@@ -83,7 +84,7 @@ def _build(alphabet: Bundle, merges: Merges) -> PretrainedTokenizer:
 def _check(settings: Settings) -> None:
     if not settings.tokenizer.path:
         raise InputError(f"tokenizer=pretrained needs tokenizer.path: {KINDS}.")
-    Pretokenizer.from_pattern(settings.tokenizer.pattern)
+    Pretokenizer.from_pattern(resolve_pattern(settings.tokenizer.pattern))
 
 
 ATOMIZER = Atomizer(

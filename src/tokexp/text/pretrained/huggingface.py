@@ -9,8 +9,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from tokexp.errors import InputError
 from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
-from tokexp.text.patterns.pretokenizer import GPT2_PATTERNS
 from tokexp.text.pretrained.spec import AddedToken, PretrainedFile, Reading, check_ids
 from tokexp.tokenizer.byte_level import from_visible
 

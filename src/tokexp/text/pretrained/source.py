@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from tokexp import limits
 from tokexp.errors import InputError, import_extra
 from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.patterns.names import NAMES, resolve_pattern
 from tokexp.text.pretrained.huggingface import read_tokenizer_json, read_vocab_and_merges
 from tokexp.text.pretrained.spec import PretrainedFile
 from tokexp.text.pretrained.tiktoken import read_tiktoken
@@ -54,11 +55,11 @@ def source_digest(path: str) -> str:
 
 
 def read_source(source: str, pattern: str | None) -> PretrainedFile:
-    """`pattern` is for the formats that hold none."""
+    """`pattern` is the setting, for the formats that hold none."""
     paths = locate(source)
     size = sum(path.stat().st_size for path in paths)
     limits.require_memory(40 * size, f"Reading {source}", "Check that it is a tokenizer's file.")
-    patterns = [] if pattern is None else [pattern]
+    patterns = list(filter(None, [resolve_pattern(pattern)]))
     try:
         texts = [path.read_text(encoding="utf-8-sig") for path in paths]
         if len(paths) == len(_PAIR):
@@ -66,7 +67,9 @@ def read_source(source: str, pattern: str | None) -> PretrainedFile:
         if paths[0].suffix.lower() == ".json":
             return read_tokenizer_json(texts[0])
         if pattern == GPT2_PATTERN:
-            logger.warning("%s holds no pattern, so GPT-2's is used. Set tokenizer.pattern if it has another.", source)
+            logger.warning(
+                "%s holds no pattern, so GPT-2's is used. Set tokenizer.pattern to its own: %s.", source, NAMES
+            )
         return read_tiktoken(texts[0], patterns)
     except ValidationError as invalid:
         first = invalid.errors()[0]

@@ -1,13 +1,11 @@
 """Encoding as the library that wrote the file would, with its added tokens and pre-tokenizers."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import count
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from tokexp._native import text as native
 from tokexp.corpus import IdSequences, ends_of
 from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
@@ -17,7 +15,6 @@ from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.pretrained.spec import AddedToken, AddedTokenFinder, Reading
 from tokexp.text.spelling import readable
 
-_CUT = b"\xff"  # what Split.MARKED cuts at
 _NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 
@@ -54,10 +51,7 @@ class PretrainedTokenizer(ByteTokenizer):
         if any(kept.get(left, b"") + kept.get(right, b"") != kept.get(token) for left, right, token in rules):
             raise InputError("The merge table does not fit the vocabulary. Restore the run folder from a copy.")
         del self._ordinary[size:]
-        if len(reading.patterns) > 1:
-            # In a group, GPT-2's pattern is not taken for the native splitter, which cannot follow another.
-            steps = [Pretokenizer.from_pattern(f"(?:{pattern})") for pattern in reading.patterns]
-            self.pretokenizer = Pretokenizer(native.Split.MARKED, partial(_mark_in_turn, steps))
+        self.pretokenizer = Pretokenizer.from_patterns(reading.patterns)
 
     def encode(self, x: str) -> list[int]:
         return self.encode_batch([x])[0]
@@ -83,7 +77,7 @@ class PretrainedTokenizer(ByteTokenizer):
         return TextBlock.of([b"".join(map(_bytes_of, document)) for document in self._pieces(block)])
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
-        """A cut before whitespace starts a new text, and could part an added token from its whitespace."""
+        """A cut next to whitespace starts a new text, and could part an added token from its whitespace."""
         added = self.reading.added
         spaced = any(token.lstrip or token.rstrip or token.content.split() != [token.content] for token in added)
         can_cut = not (spaced or self.reading.prefix_space or (added and self.pattern is None))
@@ -122,10 +116,3 @@ class PretrainedTokenizer(ByteTokenizer):
 
 def _bytes_of(piece: bytes | AddedToken) -> bytes:
     return piece if isinstance(piece, bytes) else piece.content.encode()
-
-
-def _mark_in_turn(steps: list[Pretokenizer], document: bytes) -> bytes:
-    for step in steps:
-        assert step.prepare is not None
-        document = _CUT.join(map(step.prepare, filter(None, document.split(_CUT))))
-    return document
