@@ -118,13 +118,13 @@ void BlockTiler::collect(Row rows, Tiling& tiling) {
   size_t count = 0;
   for (const Token token : by_slot_) {
     if (bitset_of_[token] == 0) continue;
-    if (placed_.size() < count + rows) placed_.resize(2 * (count + rows));
+    if (placed_.size() <= count + rows) placed_.resize(2 * (count + rows));
     Placed* next = placed_.data() + count;
     Word* bits = bitset(bitset_of_[token]);
     for_each_occupied(
         words, [&](size_t at) { return bits[at]; },
         [&](size_t at, Word word) {
-          for_each_bit(word, at, [&](Row row) { *next++ = {token, row}; });
+          emit_bits(word, at, [&](Row row, bool is_real) { *next = {token, row}, next += is_real; });
           bits[at] = 0;
         });
     count = next - placed_.data();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
-#include <string_view>
 
 #include "core/big_vector.hpp"
 
@@ -17,19 +17,50 @@ class StepBytes {
   explicit StepBytes(const Corpus& corpus) {
     std::visit(
         [&](const auto* values) {
-          bytes_ = reinterpret_cast<const char*>(values);
+          bytes_ = reinterpret_cast<const unsigned char*>(values);
           size_ = corpus.width * sizeof(*values);
         },
         corpus.values);
   }
 
-  uint32_t hash(size_t step) const { return static_cast<uint32_t>(std::hash<std::string_view>{}(of(step))); }
-  bool equal(size_t a, size_t b) const { return of(a) == of(b); }
+  uint32_t hash(size_t step) const {
+    uint64_t state = 0;
+    for_each_word([&](auto word_of) {
+      state = (state ^ word_of(step)) * 0x9e3779b97f4a7c15;
+      state ^= state >> 32;
+    });
+    return static_cast<uint32_t>(state * 0x9e3779b97f4a7c15 >> 32);
+  }
+
+  bool equal(size_t a, size_t b) const {
+    uint64_t difference = 0;
+    for_each_word([&](auto word_of) { difference |= word_of(a) ^ word_of(b); });
+    return difference == 0;
+  }
 
  private:
-  std::string_view of(size_t step) const { return {bytes_ + step * size_, size_}; }
+  template <class Integer>
+  uint64_t load(size_t step, size_t at) const {
+    Integer value;
+    std::memcpy(&value, bytes_ + step * size_ + at, sizeof value);
+    return value;
+  }
 
-  const char* bytes_ = nullptr;
+  // Covers a step with loads of fixed size, which may overlap but never leave it.
+  template <class Visit>
+  void for_each_word(Visit visit) const {
+    if (size_ >= 8) {
+      for (size_t at = 0; at < size_; at += 8) {
+        visit([&](size_t step) { return load<uint64_t>(step, std::min(at, size_ - 8)); });
+      }
+    } else if (size_ >= 4) {
+      visit([&](size_t step) { return load<uint32_t>(step, 0) << 32 | load<uint32_t>(step, size_ - 4); });
+    } else {
+      for (size_t at = 0; at < size_; ++at) visit([&](size_t step) { return load<uint8_t>(step, at); });
+    }
+  }
+
+  const unsigned char* bytes_ = nullptr;
   size_t size_ = 0;
 };
 

@@ -16,12 +16,13 @@ std::vector<uint32_t> count_tokens(const Tiling& tiling, Token vocabulary_size) 
   return counts;
 }
 
-// Writes the rows of the words word_at(0) to word_at(words - 1).
+// Writes the rows of the words word_at(0) to word_at(words - 1), and perhaps one more value.
 template <class WordAt>
 size_t list_bits(size_t words, WordAt word_at, Row* rows) {
   Row* next = rows;
-  for_each_occupied(words, word_at,
-                    [&](size_t index, Word word) { for_each_bit(word, index, [&](Row row) { *next++ = row; }); });
+  for_each_occupied(words, word_at, [&](size_t index, Word word) {
+    emit_bits(word, index, [&](Row row, bool is_real) { *next = row, next += is_real; });
+  });
   return next - rows;
 }
 
@@ -54,7 +55,7 @@ Occurrences::Set Occurrences::with_room(uint32_t count) const {
 Span<const Row> Occurrences::rows_of(Token token, std::vector<Row>& buffer) const {
   const Set& set = sets_[token];
   if (!set.is_dense()) return {set.rows.data(), set.size};
-  if (buffer.size() < set.size) buffer.resize(set.size);
+  if (buffer.size() < set.size + 1) buffer.resize(set.size + 1);
   vectorized([&] { list_bits(words_, [bits = set.bits.data()](size_t index) { return bits[index]; }, buffer.data()); });
   return {buffer.data(), set.size};
 }
@@ -155,8 +156,9 @@ void Occurrences::remove(Set& set, Span<const Row> roots, int offset) {
 
 void Occurrences::list_if_rare(Set& set) {
   if (!set.is_dense() || set.size > words_ / 2) return;
-  set.rows.resize(set.size);
+  set.rows.resize(set.size + 1);
   list_bits(words_, [&](size_t index) { return set.bits[index]; }, set.rows.data());
+  set.rows.resize(set.size);
   set.bits = std::vector<Word>();
 }
 

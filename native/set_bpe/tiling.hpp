@@ -84,4 +84,14 @@ void for_each_occupied(size_t count, WordAt word_at, Visit visit) {
   }
 }
 
+// Emits the rows of a word that is not zero, as emit(row, is_real). Most words hold one or two, so the second is
+// emitted without a branch, and is to be overwritten if it is not real.
+template <class Emit>
+void emit_bits(Word word, size_t word_index, Emit emit) {
+  emit(static_cast<Row>(word_index * 64 + __builtin_ctzll(word)), true);
+  word &= word - 1;
+  emit(static_cast<Row>(word_index * 64 + __builtin_ctzll(word | Word{1} << 63)), word != 0);
+  for_each_bit(word & (word - 1), word_index, [&](Row row) { emit(row, true); });
+}
+
 }  // namespace tokexp::set_bpe
