@@ -4,18 +4,25 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8
 NATIVE := CMakeLists.txt $(shell find native -type f)
 
 # Containers often set this, and then every command compiles the editable sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test test-slow test-all bench lint clean
 
 demo: .venv/built
 	$(BIN)/tokexp -m experiment=demo
 
 test: .venv/with-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/every-extra
+	$(PYTEST) -m slow
+
+test-all: .venv/every-extra
+	$(PYTEST)
 
 # BENCH=cells runs one of them.
 bench: .venv/with-bench
@@ -46,3 +53,9 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --con
 .venv/with-%: .venv/tools pyproject.toml $(NATIVE)
 	$(EDITABLE) '.[all]' --group $*
 	@touch $@ .venv/built
+
+# Also the extras that `all` leaves out, which bring PyTorch.
+EXTRAS = $(shell $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
+.venv/every-extra: .venv/with-test
+	$(EDITABLE) '.[$(EXTRAS)]'
+	@touch $@

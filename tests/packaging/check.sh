@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Installs tokexp from a wheel, an sdist and git, and runs the demo from each outside the checkout.
+# The wheel is kept in the folder that an argument names.
 set -euo pipefail
+kept="${1:+$(realpath --canonicalize-missing "$1")}"
 checkout="$(cd "$(dirname "$0")/../.." && pwd)"
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
@@ -20,8 +22,13 @@ run_demo() {
   "${pip[@]}" uninstall --yes tokexp
 }
 
-# pip installs an sdist by building its wheel, so one compilation checks both.
-"${pip[@]}" wheel --no-deps --wheel-dir dist dist/tokexp-*.tar.gz
+# pip installs an sdist by building its wheel, so one compilation checks both. The folders lie as in the Makefile's
+# build, so that ccache, if it is in use, knows the files.
+mkdir source
+tar --extract --file dist/tokexp-*.tar.gz --directory source --strip-components 1
+CCACHE_BASEDIR="$PWD/source" "${pip[@]}" wheel --no-deps --wheel-dir dist --config-settings build-dir=build/sdist ./source
+rm -rf source
+[ -z "$kept" ] || install -D --target-directory "$kept" dist/tokexp-*.whl
 "${pip[@]}" install --no-compile dist/tokexp-*.whl
 run_demo
 

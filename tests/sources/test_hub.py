@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from support.datasets import assert_holds, read_actions, walks, write_lerobot, write_npz, write_zarr
 from tokexp import InputError
@@ -27,9 +27,10 @@ class StandIn(BaseHTTPRequestHandler):
     def answer(self):
         path, files = unquote(urlparse(self.path).path), self.server.files
         status, name = 200, path.removeprefix(f"/datasets/lab/arm/resolve/{COMMIT}/")
-        if path in ("/api/datasets/lab/arm/revision/main", "/api/datasets/lab/arm/revision/v2.0"):
-            body = json.dumps({"id": "lab/arm", "sha": COMMIT}).encode()
-        elif path == f"/api/datasets/lab/arm/tree/{COMMIT}":
+        if path.removeprefix("/api/datasets/lab/arm/revision/") in ("main", "v2.0", "refs/pr/3", "fix/units"):
+            siblings = [{"rfilename": name} for name in files]  # older clients list the files from these
+            body = json.dumps({"id": "lab/arm", "sha": COMMIT, "siblings": siblings}).encode()
+        elif path.removeprefix("/api/datasets/lab/arm/tree/") in (COMMIT, "main"):
             tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0" * 40} for name in files]
             body = json.dumps(tree).encode()
         elif name in files:
@@ -55,7 +56,9 @@ def serve(tmp_path, monkeypatch):
     endpoint = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    for module in (constants, file_download):  # older clients copy it on import
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
@@ -100,6 +103,14 @@ def test_a_path_in_the_dataset_fetches_only_what_it_names(inside, serve, tmp_pat
     assert asked == {"train/a.npz"}
 
 
+@pytest.mark.parametrize("revision", ["refs/pr/3", "fix%2Funits"])
+def test_a_revision_may_hold_a_slash_and_a_path_an_at_sign(revision, serve, tmp_path):
+    (tmp_path / "repo").mkdir()
+    write_npz(tmp_path / "repo/a@1.npz", EPISODES)
+    serve()
+    assert_holds(read_actions(f"hf://datasets/lab/arm@{revision}/a@1.npz"), EPISODES)
+
+
 def test_a_zarr_store_comes_without_its_other_arrays(serve, tmp_path):
     write_zarr(tmp_path / "repo/push.zarr", EPISODES)
     asked = serve()
@@ -113,6 +124,7 @@ def test_a_zarr_store_comes_without_its_other_arrays(serve, tmp_path):
         ("hf://datasets/lab/leg", "Cannot download hf://datasets/lab/leg"),
         ("hf://datasets/lab/arm/gone.npz", "does not exist"),
         ("hf://datasets/arm", "hf://datasets/OWNER/NAME"),
+        ("hf://datasets/lab/arm//a.npz", "hf://datasets/OWNER/NAME"),
         ("hf://lab/arm", "is not a dataset"),
     ],
 )

@@ -44,9 +44,26 @@ def test_a_sweep_keeps_its_failed_job():
     assert (failed.status, finished.status) == ("failed", "finished") and "283 atoms" in failed.cause
 
 
+@pytest.mark.slow
 def test_the_commands_take_them(tmp_path):
     copy = shutil.copytree(STORED, tmp_path / "copy")
     command.tokexp("report", "sweep", "compact", "byte", "subword", "--out", "all.html", cwd=copy)
     assert "283 atoms" in (copy / "all.html").read_text()
-    for name in ("sweep/1", "subword"):
-        assert "identical" in command.tokexp("rerun", name, cwd=copy).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sweep", "compact", "byte", "subword"])
+def test_they_rerun_as_identical(name, tmp_path):
+    shutil.copytree(STORED / name, tmp_path / name)
+    assert command.tokexp("rerun", name, cwd=tmp_path).stdout.startswith("identical")
+
+
+@pytest.mark.slow
+def test_a_sweep_resumes_with_a_lost_job_and_a_new_one(tmp_path):
+    sweep = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    shutil.rmtree(sweep / "1")
+    command.tokexp("resume", "sweep", "vocab_size=350", cwd=tmp_path, status=2)  # job 0 fails as it did
+    assert [run.status for run in sweep_runs(sweep)] == ["failed", "finished", "finished"]
+    stored, redone, added = map(Run.finished, (STORED / "sweep/1", sweep / "1", sweep / "2"))
+    assert redone.merges.equals(stored.merges)
+    assert redone.metrics["test/tokens"] == stored.metrics["test/tokens"] < added.metrics["test/tokens"]

@@ -61,9 +61,9 @@ def write_zarr(folder, episodes, zarr_format=2):
 
     root = zarr.open_group(folder, mode="w", zarr_format=zarr_format)
     values = np.concatenate(episodes)
-    root.create_array("data/action", data=values, chunks=(4, values.shape[1]))
-    root.create_array("data/state", data=values + 1)
-    root.create_array("meta/episode_ends", data=ends(episodes))
+    for name, array in {"data/action": values, "data/state": values + 1, "meta/episode_ends": ends(episodes)}.items():
+        chunks = (4, values.shape[1]) if name == "data/action" else "auto"
+        root.create_array(name, shape=array.shape, dtype=array.dtype, chunks=chunks)[...] = array
     return folder
 
 

@@ -66,7 +66,8 @@ class WandbServer(ThreadingHTTPServer):
 
     def _viewer(self, **_):
         viewer = {"id": "1", "entity": ENTITY, "username": ENTITY, "flags": "{}", "teams": {"edges": []}}
-        return {"viewer": viewer, "serverInfo": {"features": []}, "project": None}
+        about = {"features": [], "cliVersionInfo": {"max_cli_version": "0.32.0"}}
+        return {"viewer": viewer, "serverInfo": about, "project": None}
 
     def _UpsertBucket(self, **variables):
         run = self.runs[variables.get("name") or variables["id"]]
@@ -91,6 +92,14 @@ class WandbServer(ThreadingHTTPServer):
         urls = [{"name": name, "uploadUrl": self._upload_url(run, name)} for name in files]
         return {"createRunFiles": {"runID": run, "uploadHeaders": [], "files": urls}}
 
+    # Older clients ask which optional fields the server knows.
+    def _ProbeServerCapabilities(self):
+        fields = {"QueryType": "serverInfo", "MutationType": "upsertBucket", "ServerInfoType": "cliVersionInfo"}
+        return {kind: {"fields": [{"name": name}]} for kind, name in fields.items()}
+
+    def _InputFields(self, **_):
+        return {"TypeInfo": {"inputFields": [{"name": "tags"}]}}
+
     def _CreateArtifact(self, input):
         name = input["artifactCollectionName"]
         self.artifacts[name] = input | {"committed": False}
@@ -100,10 +109,10 @@ class WandbServer(ThreadingHTTPServer):
         file = {"id": "1", "uploadUrl": self._upload_url(f"{artifactID}.manifest", name), "uploadHeaders": []}
         return {"createArtifactManifest": {"artifactManifest": {"id": "1", "file": file}}}
 
-    def _CreateArtifactFiles(self, input):
+    def _CreateArtifactFiles(self, input=None, **older_input):
         nodes = [
             {"uploadUrl": self._upload_url(file["artifactID"], file["name"]), "artifact": {"id": file["artifactID"]}}
-            for file in input["artifactFiles"]
+            for file in (input or older_input)["artifactFiles"]
         ]
         return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
 
@@ -143,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.stream(self.path.split("/")[-2], body)
                 self._reply(200, {"exitcode": None, "limits": {}})
             return
-        operation = re.search(r"(?:query|mutation)\s+(\w+)", body["query"])[1]
+        operation = re.search(r"(?:query|mutation)\s+(\w+)|$", body["query"])[1] or "unnamed"
         if self._is_served(operation):
             self._reply(200, {"data": self.server.answer(operation, body.get("variables") or {})})
 

@@ -2,9 +2,11 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import psutil
 import pytest
+from packaging.version import Version
 
 from support.command import wait_until
 from support.wandb_server import KEY
@@ -19,6 +21,8 @@ TOKENS = ["</script>", "${oc.env:HOME}", "=1+1", "wandb-artifact://a/b/c:v0"]
 
 
 def read_back(run, what, *options):
+    if Version(version("wandb")) < Version("0.32"):
+        pytest.skip("this wandb cannot print an offline run")
     command = [sys.executable, "-m", "wandb", "leet", what, str(run.folder / "wandb"), *options]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 

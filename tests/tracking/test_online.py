@@ -143,10 +143,11 @@ def test_a_run_that_changes_is_updated_in_the_project_that_it_was_sent_to(server
     assert (logged["project"], logged["summary"]["error"]) == ("paper", "second")
 
 
-def test_a_refused_sync_keeps_the_offline_run(server, make_run, capsys):
-    run = make_run()
+@pytest.mark.parametrize("fault", [401, 500])
+def test_a_refused_sync_keeps_the_offline_run(server, make_run, capsys, fault):
+    run = make_run(**{"wandb.timeout": 1})
     log_run(run)
-    server.faults = {"*": 401}
+    server.faults = {"*": fault}
     assert command(["sync", str(run.folder)]) == 2
     assert f"Cannot use wandb at {server.url}" in capsys.readouterr().err
     assert kinds(run) == ["offline"]
