@@ -1,9 +1,11 @@
 """Sweeps of exact, native tokenizers for text and robot actions."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tokexp.errors import InputError
+from tokexp.moved import MovedModules
 
 if TYPE_CHECKING:
     from tokexp.api import load, train
@@ -20,6 +22,8 @@ _HOMES = {
     "train": "tokexp.api",
     "Tokenizer": "tokexp.tokenizer.base",
 }
+
+sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tokexp import registry
 from tokexp.corpus import Corpus
 from tokexp.errors import InputError
 from tokexp.limits import MAX_THREADS
-from tokexp.settings import make_settings
-from tokexp.settings.compose import GROUPS, schema_keys
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.schema import keys_with, schema, user_keys
+from tokexp.settings.section import Role
 from tokexp.tokenizer.base import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -27,21 +29,28 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Token
     return Run.finished(Path(folder).expanduser()).tokenizer(threads)
 
 
-def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
+def train(
+    data: Any, *, bins: Any = None, config_dir: str | os.PathLike[str] | None = None, **options: Any
+) -> Tokenizer:
     """Train on all of `data`: strings, real-valued [T, D] episodes, or integer ones with their `bins`.
 
     Options are config keys: `vocab_size=1024, tokenizer="flat_bpe"`. A nested key goes by its last name
-    (`tolerance=0.01`), in its group (`quantizer={"name": "delta", "order": 2}`) or dotted.
+    (`tolerance=0.01`), in its group (`quantizer={"name": "delta", "order": 2}`) or dotted. `experiment` names a
+    preset, and `config_dir` a folder of your own YAML files.
     """
+    from tokexp.compose import make_settings
     from tokexp.pipeline import training
     from tokexp.pipeline.checks import check_settings, ignores
 
     name, corpus = _corpus(data, bins)
     keys = _dotted(options)
-    settings = make_settings({"data": name, "analysis.window": 0} | keys)
+    settings = make_settings(
+        {"data": name, "analysis.window": 0, "measures": []} | keys,
+        None if config_dir is None else os.fspath(config_dir),
+    )
     check_settings(settings)
     # Say, a tolerance beside quantizer="dct" would pass for a bound.
-    if ignored := [key for key in keys if ignores(settings, key)]:
+    if ignored := [key for key in keys if (key in schema() or key in GROUPS) and ignores(settings, key)]:
         logger.warning("With this data, family and quantizer, train ignores %s.", ", ".join(ignored))
     trained = training.train(training.prepare(corpus, settings), settings)
     tokenizer = trained.parts.build(trained.merges, settings.threads)
@@ -50,8 +59,7 @@ def train(data: Any, *, bins: Any = None, **options: Any) -> Tokenizer:
 
 
 def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
-    from tokexp import sources
-    from tokexp.actions.readers.recording import as_array
+    from tokexp.arrays import as_array
 
     if isinstance(data, os.PathLike | Mapping | bytes) or not isinstance(data, Iterable):
         raise InputError(
@@ -66,24 +74,15 @@ def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:
         items = list(data)
     if not len(items):
         raise InputError("There is nothing to train on. Give at least one string or episode.")
-    if isinstance(items[0], str):
-        from tokexp.text.readers.documents import documents_from
-
-        if bins is not None:
-            raise InputError("bins is for integer arrays, and the data is text. Leave it out.")
-        return "text", documents_from(items)
-    if bins is not None:
-        return "cells", sources.cells_from(items, bins)
-    episodes = sources.episodes_from(items)
-    if all(as_array(item, "The data").dtype.kind in "iu" for item in items):
-        raise InputError(
-            "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
-        )
-    return "actions", episodes
+    for entry in registry.entries("data"):
+        is_read = isinstance(entry, registry.DataEntry) and not entry.is_generated
+        if is_read and (corpus := entry.load().from_memory(items, bins)) is not None:
+            return entry.name, corpus
+    raise InputError("train takes strings, real-valued arrays, or integer arrays with bins.")
 
 
 def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
-    trainable = [key for key, field in schema_keys() if field.description and _shapes_tokenizer(key)]
+    trainable = [key for key in user_keys() if _shapes_tokenizer(key)]
     by_leaf = {key.rpartition(".")[2]: key for key in trainable}
     dotted: dict[str, Any] = {}
     for name, value in options.items():
@@ -94,13 +93,12 @@ def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
         if twice := given.keys() & dotted.keys():
             raise InputError(f"{min(twice)} is given twice. Leave one out.")
         dotted |= {key: os.fspath(item) if isinstance(item, os.PathLike) else item for key, item in given.items()}
-    known = dict(schema_keys())
-    if unused := [key for key in dotted if key in known and key not in trainable]:
+    if unused := [key for key in dotted if key in schema() and key not in trainable]:
         raise InputError(f"{unused[0]} belongs to runs of the tokexp command, and train would ignore it. Leave it out.")
     return dotted
 
 
 def _shapes_tokenizer(key: str) -> bool:
-    return key in ("vocab_size", "lookahead", "threads", "seed", "data.chunk", "data.stride") or key.startswith(
+    return key in ("vocab_size", "lookahead", "threads", "seed", *keys_with(Role.SHAPING)) or key.startswith(
         ("quantizer.", "tokenizer.", "encoder.")
     )

@@ -1,6 +1,6 @@
 """What tokenizers read and write. Sequences lie back to back: item i runs from ends[i - 1] to ends[i]."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp import limits
 from tokexp.arrays import as_array
 from tokexp.errors import InputError
 
@@ -70,3 +71,15 @@ def _id_array(ids: Any, index: int) -> NDArray[np.int32]:
     if (changed := (narrow != array).nonzero()[0]).size:
         raise InputError(f"Sequence {index}, position {changed[0]}: id {array[changed[0]]} is not in the vocabulary.")
     return narrow
+
+
+def join_blocks(blocks: Iterable[IdSequences], bytes_per_id: int, purpose: str) -> IdSequences:
+    """`bytes_per_id` is what the caller will need, so that too much data is refused before it is all read."""
+    ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+    count = 0
+    for block in blocks:
+        ids.append(block.ids)
+        lengths.append(lengths_of(block.ends))
+        count += len(block.ids)
+        limits.require_memory(count * bytes_per_id, purpose, "Use less data.")
+    return IdSequences(np.concatenate(ids), ends_of(np.concatenate(lengths)))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _NUMBERS = ("token", "left", "right", "offset", "count", "gain")
 SCHEMA: dict[Any, Any] = dict.fromkeys(_NUMBERS, int) | {"stage": str}
+PHRASE_STAGE = "phrases"  # its rules may cross the boundaries that other rules stay inside
 NULL = -1  # in the arrays; no column holds a negative number
 
 Merges: TypeAlias = "MergeTable | pl.DataFrame"

@@ -9,8 +9,9 @@ from support.actions import CHUNK, trained, walks
 from support.command import run_here
 from tokexp import sources
 from tokexp.actions.metrics import evaluate_actions, evaluate_cells
+from tokexp.actions.readers.arrays import cells_from, episodes_from
 from tokexp.analysis.evaluation import RoundTripError
-from tokexp.settings import make_settings
+from tokexp.compose import make_settings
 
 CHUNKED = make_settings({"data.chunk": CHUNK})
 
@@ -39,7 +40,7 @@ def test_metrics_agree_with_encoding_each_chunk_by_hand():
         "max_error_dim_0": np.abs(every[:, 0]).max() / unit[0],
         "rmse_dim_1": None,
     }
-    evaluation = evaluate_actions(tokenizer, sources.episodes_from(episodes), CHUNKED)
+    evaluation = evaluate_actions(tokenizer, episodes_from(episodes), CHUNKED)
     assert {key: evaluation.metrics[key] for key in expected} == pytest.approx(expected)
     sample = json.loads(json.dumps(evaluation.sample, allow_nan=False))
     shown = {name: np.array(rows, float) for name, rows in sample["trajectory"].items()}
@@ -50,7 +51,7 @@ def test_metrics_agree_with_encoding_each_chunk_by_hand():
 def test_a_jump_is_counted_once():
     tokenizer, episode = trained("delta", "set_bpe"), np.zeros((CHUNK, 3))
     episode[3:] = 1e9
-    assert evaluate_actions(tokenizer, sources.episodes_from([episode]), CHUNKED).metrics["escapes"] == 1
+    assert evaluate_actions(tokenizer, episodes_from([episode]), CHUNKED).metrics["escapes"] == 1
 
 
 @pytest.mark.parametrize(("name", "encoder"), [("delta", "merges"), ("dct", "merges"), ("compact", "search")])
@@ -59,24 +60,24 @@ def test_a_broken_promise_fails(name, encoder, monkeypatch):
     decode = tokenizer.decode_chunks
     monkeypatch.setattr(tokenizer, "decode_chunks", lambda ids, context, active: decode(ids, context + 40, active))
     with pytest.raises(RoundTripError):
-        evaluate_actions(tokenizer, sources.episodes_from(walks(1)), CHUNKED)
+        evaluate_actions(tokenizer, episodes_from(walks(1)), CHUNKED)
 
 
 def test_float_noise_in_a_resting_joint_breaks_no_promise():
     episodes = 1 + np.spacing(1.0) * np.random.default_rng(0).integers(0, 12, (10, 40, 1))
     tokenizer = tokexp.train(episodes, quantizer="dct", chunk=2)
-    metrics = evaluate_actions(tokenizer, sources.episodes_from(episodes), make_settings({"data.chunk": 2})).metrics
+    metrics = evaluate_actions(tokenizer, episodes_from(episodes), make_settings({"data.chunk": 2})).metrics
     assert metrics["max_error_units_dim_0"] <= np.spacing(1.0)
 
 
 def test_cells(monkeypatch):
     episodes = [np.zeros((10, 2), int), np.ones((10, 2), int)]
-    tokenizer, cells = tokexp.train(episodes, bins=2, vocab_size=6), sources.cells_from(episodes, 2)
+    tokenizer, cells = tokexp.train(episodes, bins=2, vocab_size=6), cells_from(episodes, 2)
     evaluation = evaluate_cells(tokenizer, cells, make_settings({}))
     assert evaluation.metrics["tokens_per_step"] == sum(map(len, tokenizer.encode_batch(episodes))) / 20
     assert evaluation.tally.atoms == 40
     assert evaluate_cells(tokenizer, cells, CHUNKED).metrics["padded_chunks"] == 2
-    monkeypatch.setattr(tokenizer, "decode_cells", lambda *_: sources.cells_from(episodes[::-1], 2))
+    monkeypatch.setattr(tokenizer, "decode_cells", lambda *_: cells_from(episodes[::-1], 2))
     with pytest.raises(RoundTripError):
         evaluate_cells(tokenizer, cells, make_settings({}))
 

@@ -6,8 +6,8 @@ import pytest
 
 from support.command import run_here
 from tokexp.analysis.bias.estimate import estimate_from_scores
-from tokexp.analysis.bias.places import place_ids
 from tokexp.analysis.bias.regression import fit_jump
+from tokexp.domain import domain_of
 from tokexp.pipeline.data import open_split
 from tokexp.store.bias import read_estimates
 
@@ -42,7 +42,7 @@ def test_the_interval_covers_a_planted_jump_in_95_percent_of_trials():
 def test_a_jump_planted_in_the_scores_of_real_ids_is_recovered(tmp_path):
     run = run_here(tmp_path / "run", TEXT)
     tokenizer = run.tokenizer()
-    held_out = place_ids(tokenizer, open_split(run).test, run.settings.data)
+    held_out = domain_of(run.settings.data).places(tokenizer, open_split(run).test, run.settings)
     ids, rules = held_out.sequences.ids, run.extraction
     treated = rules.filter("filtered", ~pl.col("oov"))["token"].to_numpy()  # no parents, by the filter
     means = np.where(np.isin(ids, treated), -8 + 1.75, -4)

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from reference.bias import adjacent_pairs, rooted_pairs
 from tokexp import InputError
 from tokexp._native import bias as native
+from tokexp.actions.readers.arrays import cells_from, episodes_from
 from tokexp.analysis.bias.occurrences import score_rules
-from tokexp.analysis.bias.places import place_ids
+from tokexp.compose import make_settings
 from tokexp.corpus import pieces
+from tokexp.domain import domain_of
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
-from tokexp.settings.tokenizer import GPT2_PATTERN
-from tokexp.sources import cells_from, episodes_from
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.readers.documents import documents_from
 
 SEEDS = st.integers(0, 10**6)
@@ -29,7 +29,7 @@ def train(corpus, keys):
 
 def check(tokenizer, merges, settings, corpus, pairs_for):
     """Compare every rule with the twin's pairs, and give the occurrences outside the vocabulary."""
-    held_out = place_ids(tokenizer, corpus, settings.data)
+    held_out = domain_of(settings.data).places(tokenizer, corpus, settings)
     ids = held_out.sequences.ids
     scores = -np.random.default_rng(0).exponential(size=len(ids))
     rules = score_rules(merges, settings.cutoff, held_out, scores)

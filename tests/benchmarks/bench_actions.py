@@ -14,9 +14,10 @@ from yardstick import fast
 
 from tokexp import sources
 from tokexp.actions.metrics import evaluate_actions
+from tokexp.actions.readers.arrays import episodes_from
+from tokexp.compose import make_settings
 from tokexp.pipeline import training
 from tokexp.resources import EXPERIMENTS
-from tokexp.settings import make_settings
 
 # Steps in a chunk. The presets were chosen on the training splits of the first group.
 TUNED_ON = {"pusht.npz": 10, "aloha_insertion.npz": 50, "g1.npz": 30}
@@ -47,9 +48,9 @@ def as_npz(path, folder):
 
 def run(train, test, options):
     settings = make_settings({"data": "actions", "threads": 1, "analysis.window": 0} | options)
-    trained = training.train(training.prepare(sources.episodes_from(train), settings), settings)
+    trained = training.train(training.prepare(episodes_from(train), settings), settings)
     tokenizer = trained.parts.build(trained.merges, 1)
-    metrics = evaluate_actions(tokenizer, sources.episodes_from(test), settings).metrics
+    metrics = evaluate_actions(tokenizer, episodes_from(test), settings).metrics
     return tokenizer, {key: metrics[f"whole_{key}"] for key in ("tokens_per_step", "rmse", "max_error")}
 
 

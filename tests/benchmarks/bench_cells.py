@@ -14,8 +14,8 @@ from yardstick import set_bpe as yardstick
 
 from tokexp import limits
 from tokexp.actions.families.set_bpe import SetTokenizer
+from tokexp.compose import make_settings
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
 
 LARGE = ("drawer", "synthetic", "generated")
 STAGES = ("spatial", "temporal")

@@ -8,8 +8,8 @@ from corpora import cell_files, load_cells
 from harness import in_fresh_process, measure, median_seconds, print_table
 
 from tokexp.actions.corpus import Cells
+from tokexp.compose import make_settings
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
 from tokexp.tokenizer.registry import find_atomizer
 
 

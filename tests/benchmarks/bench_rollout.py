@@ -12,8 +12,8 @@ from corpora import cell_files, generated_book, load_cells
 from harness import measure, print_table, print_target, real_data
 
 import tokexp
+from tokexp.compose import make_settings
 from tokexp.corpus import pieces
-from tokexp.settings import make_settings
 from tokexp.stages.adjacent import WeightedSequences, train_adjacent
 
 sys.path.append(str(Path(__file__).parents[1]))

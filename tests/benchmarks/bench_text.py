@@ -15,9 +15,9 @@ from pathlib import Path
 from corpora import books
 from harness import in_fresh_process, measure, print_table, print_target
 
+from tokexp.compose import make_settings
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.readers.documents import read_documents
 from tokexp.tokenizer.registry import find_atomizer
 

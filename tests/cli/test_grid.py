@@ -3,12 +3,12 @@
 import pytest
 
 from tokexp import InputError
-from tokexp.cli.composer import Composer
-from tokexp.cli.grid import expand
-from tokexp.cli.hydra_options import output_folder, require_supported
-from tokexp.settings import make_settings
-from tokexp.settings.compose import group_options
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.compose import make_settings
+from tokexp.compose.composer import Composer
+from tokexp.compose.grid import expand
+from tokexp.compose.hydra_options import output_folder, require_supported
+from tokexp.resources import CONF
+from tokexp.text.options import GPT2_PATTERN
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,8 @@ def test_hydra_and_the_python_api_compose_alike():
     ]
     assert settings_of("data=demo,demo_text") == [make_settings({}), make_settings(text)]
     assert settings_of("quantizer=glob(*)", "data.chunk=5") == [
-        make_settings({"quantizer": name, "data.chunk": 5}) for name in group_options("quantizer")
+        make_settings({"quantizer": name, "data.chunk": 5})
+        for name in sorted(path.stem for path in CONF.glob("quantizer/*.yaml"))
     ]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tokexp.settings.compose import schema_keys
+from tokexp.settings.schema import user_keys
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -80,4 +80,4 @@ def test_links_lead_somewhere(page):
 
 def test_the_config_page_lists_every_key():
     page = (ROOT / "docs" / "config.md").read_text()
-    assert [key for key, field in schema_keys() if field.description and f"`{key}`" not in page] == []
+    assert [key for key in user_keys() if f"`{key}`" not in page] == []

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from support.report import replace
 from tokexp.actions.panels.distortion import rate_distortion
+from tokexp.actions.panels.samples import sample_panels
 from tokexp.report.answer import Cost, answer, pareto_front
 from tokexp.report.bias import bias_panels
 from tokexp.report.bias_overview import bias_overview
 from tokexp.report.merges import merge_panels
 from tokexp.report.results import Spread, Study
-from tokexp.report.samples import sample_panels
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
 from tokexp.report.windows import window_overview
@@ -35,7 +35,7 @@ def panel(panels, title):
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 4))))
 def test_the_pareto_front_is_what_nothing_beats(pairs):
-    settings = [SimpleNamespace(price=Spread(x, None), rate=Spread(y, None), loses_text=False) for x, y in pairs]
+    settings = [SimpleNamespace(price=Spread(x, None), rate=Spread(y, None), is_flawed=False) for x, y in pairs]
     front = pareto_front(settings, Cost("time", "", lambda setting: setting.price))
     unbeaten = [(x, y) for x, y in pairs if not any(a <= x and b <= y and (a, b) != (x, y) for a, b in pairs)]
     assert [(setting.price.mean, setting.rate.mean) for setting in front] == sorted(unbeaten)

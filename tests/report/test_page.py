@@ -11,9 +11,9 @@ import pytest
 from support.command import run_here
 from support.report import figures_of, replace, variant
 from tokexp.cli.main import run as command
+from tokexp.compose import make_settings
 from tokexp.report import write_report
 from tokexp.report.details import MAX_DETAILS
-from tokexp.settings import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run

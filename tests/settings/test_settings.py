@@ -1,7 +1,7 @@
 import pytest
 
 from tokexp import InputError
-from tokexp.settings import make_settings
+from tokexp.compose import choice_values, make_settings
 from tokexp.settings.flat import amend, changed_from_defaults
 
 
@@ -36,5 +36,5 @@ def test_defaults_follow_the_family():
 
 def test_a_change_of_family_keeps_only_what_the_user_chose():
     subword = make_settings({"data": "demo_text", "tokenizer": "subword", "tokenizer.phrase_from": 300})
-    changed = amend(subword, {"tokenizer": "rollout"}, changed_from_defaults(subword))
+    changed = amend(subword, {"tokenizer": "rollout"}, changed_from_defaults(subword), choice_values)
     assert changed == make_settings({"data": "demo_text", "tokenizer": "rollout", "tokenizer.phrase_from": 300})

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from reference import adjacent as twin
 from support import golden
 from tokexp.bundle import Bundle
+from tokexp.compose import make_settings
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
 from tokexp.merges import concat
-from tokexp.settings import make_settings
 from tokexp.stages.adjacent import ADJACENT, ROLLOUT, WeightedSequences
 from tokexp.stages.base import BELOW_MIN_COUNT, NO_RULE_LEFT, REACHED, Atomized, StageInput
 

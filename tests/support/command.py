@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tokexp.compose import make_settings
 from tokexp.pipeline.job import run_job
-from tokexp.settings import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run

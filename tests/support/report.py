@@ -4,11 +4,15 @@ import json
 import os
 import re
 import shutil
+from functools import cache
 
 import yaml
 
+from tokexp import compose
 from tokexp.settings.flat import amend
 from tokexp.store.run import Run
+
+choice_values = cache(compose.choice_values)
 
 
 def variant(run, folder, settings=None, metrics=None, **provenance):
@@ -16,7 +20,10 @@ def variant(run, folder, settings=None, metrics=None, **provenance):
     settings = settings or {}
     shutil.copytree(run.folder, folder, copy_function=os.link, ignore=lambda *_: ["metrics.json", "config.yaml"])
     (folder / "config.yaml").write_text(
-        yaml.dump(amend(run.settings, settings, []).model_dump(), Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper))
+        yaml.dump(
+            amend(run.settings, settings, [], choice_values).model_dump(),
+            Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper),
+        )
     )
     (folder / "metrics.json").write_text(json.dumps(run.metrics | (metrics or {})))
     record = run.provenance | {"job": int(folder.name), "swept_keys": list(settings)} | provenance

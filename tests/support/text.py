@@ -2,8 +2,8 @@
 
 from hypothesis import strategies as st
 
+from tokexp.compose import make_settings
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
 from tokexp.text.readers.documents import documents_from
 
 # Every class of the GPT-2 pattern in each UTF-8 length, the contractions, and what spells a reserved token.

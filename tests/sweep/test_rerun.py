@@ -6,7 +6,7 @@ import pytest
 
 from support.command import QUIET, metrics_of, run_here, tokexp, write_walks
 from tokexp import InputError
-from tokexp.settings import make_settings
+from tokexp.compose import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run

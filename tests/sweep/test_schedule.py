@@ -5,7 +5,7 @@ import pytest
 import submitit
 
 from tokexp import InputError
-from tokexp.settings import make_settings
+from tokexp.compose import choice_values, make_settings
 from tokexp.store.plan import GridPoint, Plan
 from tokexp.store.study import sweep_runs
 from tokexp.sweep.launchers import Launcher, share_cores
@@ -53,7 +53,7 @@ def test_a_fixed_key_warns_if_no_job_reads_it(caplog):
 
 
 def test_a_resume_can_add_an_axis():
-    plan = extend(plan_of("vocab_size", [500, 900]), {"tokenizer": ["set_bpe", "flat_bpe"]})
+    plan = extend(plan_of("vocab_size", [500, 900]), {"tokenizer": ["set_bpe", "flat_bpe"]}, choice_values)
     assert plan.swept_keys == ["vocab_size", "tokenizer"]
     assert [(p.settings.vocab_size, p.settings.lookahead) for p in plan.points] == [
         (500, 8),

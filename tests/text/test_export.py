@@ -11,9 +11,9 @@ from support.peer_files import CL100K_PATTERN, load_tiktoken, mixtures, peer_ids
 from tokexp import merges as merge_table
 from tokexp.cli import main
 from tokexp.errors import InputError
-from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.export import export_tokenizer
 from tokexp.text.families.byte import ByteTokenizer
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import NAMED_PATTERNS
 
 TRAINING = mixtures(150, seed=0)

@@ -16,11 +16,12 @@ from support import golden
 from support.peer_files import CL100K_PATTERN, mixtures, peer_ids
 from tokexp.analysis.extraction import count_extraction, extract
 from tokexp.bundle import Bundle
+from tokexp.compose import make_settings
 from tokexp.errors import InputError
 from tokexp.pipeline import training
-from tokexp.settings import make_settings
+from tokexp.pipeline.data import fingerprint
 from tokexp.text.metrics import evaluate_text
-from tokexp.text.pretrained import ATOMIZER, source_digest
+from tokexp.text.pretrained import ATOMIZER
 from tokexp.text.readers.documents import documents_from
 
 TRAINING = mixtures(150, seed=0)
@@ -277,3 +278,8 @@ def test_extraction_on_gpt2():
         counts = count_extraction(extract(trained.merges, settings.cutoff, case["window"]))
         stages = ("windowed", "filtered", "oov")
         assert [counts[stage] for stage in stages] == [case[stage] for stage in stages]
+
+
+def source_digest(path):
+    settings = make_settings({"data": "demo_text", "tokenizer": "pretrained", "tokenizer.path": path})
+    return fingerprint(settings)["tokenizer.path"]

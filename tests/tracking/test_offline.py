@@ -11,7 +11,7 @@ from packaging.version import Version
 from support.command import wait_until
 from support.wandb_server import KEY
 from tokexp import InputError
-from tokexp.settings import make_settings
+from tokexp.compose import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run

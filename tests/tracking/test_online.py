@@ -10,7 +10,7 @@ import pytest
 import tokexp
 from support.command import COMMAND
 from tokexp.cli.main import run as command
-from tokexp.settings import make_settings
+from tokexp.compose import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import Job
 from tokexp.store.run import Run

@@ -8,21 +8,21 @@ from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
-from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, chunk_cells, places_in
+from tokexp.actions.options import StepData
+from tokexp.actions.quantizers.chunks import Cuts, Floats, chunk_cells, places_in
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
-from tokexp.corpus import lengths_of, starts_of
+from tokexp.corpus import lengths_of
 from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
 
 _SAMPLE_STEPS = 300
 _SAMPLE_SHAPES = 12
-_ROUNDING = 1e-6  # the share by which float rounding may exceed a promise
 
 
 def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings) -> Evaluation:
     assert isinstance(tokenizer, CellTokenizer)
-    chunks = chunk_cells(cells, settings.data, training=False)
+    chunks = chunk_cells(cells, StepData.of(settings), training=False)
     active = chunks.active
     sequences = tokenizer.encode_cells(chunks)
     decoded = tokenizer.decode_cells(sequences, active)
@@ -30,7 +30,7 @@ def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings) -> Ev
         raise RoundTripError("Decoding the ids did not give back the cells that were encoded.")
     tally = IdTally(tokenizer.vocab_size)
     tally.add(sequences, _cell_count(chunks))
-    metrics = _rates(Cuts.of(cells.ends, settings.data.chunk), lengths_of(sequences.ends), settings)
+    metrics = _rates(Cuts.of(cells.ends, StepData.of(settings).chunk), lengths_of(sequences.ends), settings)
     return Evaluation(tally, metrics, _sample(tokenizer, tally, None, len(cells.bins)))
 
 
@@ -49,7 +49,10 @@ def evaluate_actions(tokenizer: Tokenizer, episodes: Episodes, settings: Setting
             raise RoundTripError("Decoding the ids did not give back the steps and dimensions that were encoded.")
         error = np.abs(decoded - chunks.values) / quantizer.unit
         cells = quantizer.quantize(chunks)
-        _check_promise(tokenizer, error, chunks, cells)
+        # A search may spend error on saving tokens, of which there are at most as many as cells.
+        cost = quantizer.transform.token_cost(tokenizer.encoder) if tokenizer.searches else 0
+        if fault := quantizer.transform.broken_promise(error, chunks, cost * lengths_of(cells.ends) * len(cells.bins)):
+            raise RoundTripError(fault)
         tally.add(sequences, _cell_count(cells))
         lengths.append(lengths_of(sequences.ends))
         goes_on = np.asarray(quantizer.jump_digits(cells).any(axis=1))
@@ -104,23 +107,6 @@ class _Errors:
         }
 
 
-def _check_promise(tokenizer: ActionTokenizer, error: Floats, chunks: Chunks, cells: Cells) -> None:
-    options = tokenizer.quantizer.settings
-    if not options.is_dct:
-        if (largest := np.nanmax(error)) > options.tolerance * (1 + _ROUNDING):
-            raise RoundTripError(f"A decoded value is off by {largest:g}, past the tolerance of {options.tolerance}.")
-        return
-    # Where a joint rests but for float noise, the grid is as fine as the floats that the decoder must round to.
-    error = np.maximum(error - np.spacing(np.abs(chunks.values)) / tokenizer.quantizer.unit, 0)
-    # The transform is orthonormal, so a chunk's squared error is that of its rounded coefficients.
-    squared = np.add.reduceat(np.nansum(error**2, axis=1), starts_of(chunks.ends))
-    allowed = lengths_of(chunks.ends) * error.shape[1] * (options.spacing / 2) ** 2
-    if tokenizer.encoder.name == "search":  # it may spend error on saving tokens, of which there are at most the cells
-        allowed += tokenizer.encoder.cost_of_token(options) * lengths_of(cells.ends) * len(cells.bins)
-    if (excess := (squared / allowed).max()) > 1 + _ROUNDING:
-        raise RoundTripError(f"A decoded chunk's squared error is {excess:g} times what the quantizer allows.")
-
-
 def _cell_count(cells: Cells) -> int:
     return int(lengths_of(cells.ends) @ cells.active.sum(axis=1))
 
@@ -129,7 +115,7 @@ def _rates(cuts: Cuts, tokens: NDArray[np.int64], settings: Settings) -> Metrics
     """`tokens` has a count for each chunk. Padding costs tokens, but is no step."""
     steps = cuts.steps
     metrics: Metrics = {"steps": int(steps.sum()), "tokens_per_step": float(tokens.sum() / steps.sum())}
-    if settings.data.chunk is not None:
+    if StepData.of(settings).chunk is not None:
         whole = steps == cuts.length
         metrics["padded_chunks"] = int(np.count_nonzero(~whole))
         metrics["whole_tokens_per_step"] = float(tokens[whole].sum() / steps[whole].sum()) if whole.any() else None

@@ -1,17 +1,13 @@
 """`encoder=search`: states the quantizer's promise in the terms of the native search."""
 
-import math
-
 from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.actions.families.cells import CellTokenizer
+from tokexp.actions.options import EncoderSettings
 from tokexp.actions.quantizers.chunks import Chunks
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.corpus import IdSequences, lengths_of
-from tokexp.settings.quantizer import EncoderSettings
 
-_DCT_MARGIN, _BOUNDED_MARGIN = 1.5, 0.5  # in tokens: a partial sequence that is so far behind a longer one is dropped
-_TIE_BREAK = 1e-3  # the tokens that an error of one tolerance, squared, counts for where any such error is allowed
 _BYTES_PER_CELL = 128
 
 
@@ -20,19 +16,13 @@ class ActionSearch:
         self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings, margin: float | None = None
     ) -> None:
         self._quantizer, self._cells = quantizer, cells
-        options = quantizer.settings
-        if options.is_dct:
-            radius, weight = math.inf, 1 / max(encoder.cost_of_token(options) / options.spacing**2, 1e-12)
-        else:
-            radius = 1 / options.grid
-            weight = _TIE_BREAK / radius**2
-        if margin is None:
-            margin = _DCT_MARGIN if options.is_dct else _BOUNDED_MARGIN
+        options, goal = quantizer.settings, quantizer.transform.search_goal(encoder)
+        assert goal is not None
+        margin = goal.margin if margin is None else margin
         stride = {"grid": 0, "by_dimension": 1}.get(options.layout, quantizer.width)
         period = (quantizer.chunk or 0) if options.layout == "by_dimension" else 0
-        order = quantizer.transform.order
         self._search = native.Search(
-            cells.shapes, quantizer.alphabet, order, radius, weight, stride, period, encoder.beam, margin
+            cells.shapes, quantizer.alphabet, goal.order, goal.radius, goal.weight, stride, period, encoder.beam, margin
         )
 
     def encode(self, chunks: Chunks) -> IdSequences:

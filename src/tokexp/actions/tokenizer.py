@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokexp._native import actions as native
 from tokexp.actions.corpus import Episodes
 from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, listed
+from tokexp.actions.options import EncoderSettings
 from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.readers.arrays import batch_from
@@ -20,7 +21,6 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, IdSequences, lengths_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges
-from tokexp.settings.quantizer import EncoderSettings
 from tokexp.tokenizer.base import Tokenizer
 
 
@@ -31,6 +31,7 @@ class ActionTokenizer(Tokenizer):
         self.quantizer = quantizer
         self.cells = cells
         self.encoder = encoder
+        self.searches = encoder.name == "search" and quantizer.transform.search_goal(encoder) is not None
         self.merge_table = cells.merge_table
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,7 +103,7 @@ class ActionTokenizer(Tokenizer):
         return ActionSearch(self.quantizer, self.cells, self.encoder)
 
     def encode_chunks(self, chunks: Chunks) -> IdSequences:
-        if self.encoder.name == "search":
+        if self.searches:
             return self._search.encode(chunks)
         return self.cells.encode_cells(self.quantizer.quantize(chunks))
 

@@ -12,7 +12,7 @@ def data_overrides(lines: Sequence[str]) -> dict[str, Any]:
         return {}
     if stray := next((line for line in lines if "=" not in line), None):
         raise InputError(f"{stray} is one argument too many. Put a glob in quotes, so that the shell leaves it whole.")
-    from tokexp.cli.composer import Composer
+    from tokexp.compose.composer import Composer
 
     parsed = Composer().parse(lines)
     if odd := parsed.for_hydra + [axis.line for axis in parsed.axes.values() if len(axis.values) > 1]:

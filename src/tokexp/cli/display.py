@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tokexp.store import layout
+from tokexp.store.run import Run
 
 # Metrics of the held-out split, or of the training split where there is none.
 _HEADLINES = ("tokens", "compression", "tokens_per_step", "bytes_per_token", "max_error")
@@ -15,7 +16,7 @@ def print_run(folder: Path) -> None:
     metrics = layout.read_json(folder / layout.METRICS)
     names = ["train/vocab_size", *_headline_names(metrics), "analysis/windowed", "analysis/filtered", "analysis/oov"]
     names += ["analysis/bias", "analysis/bias_stderr", "analysis/bias_reason", "train/seconds", "train/threads"]
-    for name in names:
+    for name in [*names, *Run(folder).directions]:
         if metrics.get(name) is not None:
             print(f"{name:<22} {_format(metrics[name])}")
     if metrics.get("analysis/bias") is not None and metrics.get("analysis/bias_approximate"):
@@ -44,6 +45,7 @@ def conclude_sweep(folder: Path) -> int:
     keys = runs[0].swept_keys
     present = {name: value for run in runs for name, value in run.metrics.items() if value is not None}
     names = [*_headline_names(present), *(name for name in ["analysis/bias"] if name in present)]
+    names += dict.fromkeys(name for run in runs for name in run.directions if name in present)
     rows = []
     for run in runs:
         values = flatten(run.settings)

@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from tokexp import registry
 from tokexp.cli.commands import COMMANDS
-from tokexp.cli.composer import experiment_files
+from tokexp.compose.composer import experiment_files
 from tokexp.resources import CONF
-from tokexp.settings.compose import GROUPS, schema_keys
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.schema import default_of, schema, user_keys
 
 _INTRODUCTION = """\
 tokexp trains exact BPE and Set-BPE tokenizers for robot actions and text, and sweeps their settings.
@@ -37,12 +39,10 @@ def help_text() -> str:
         for group in GROUPS
         for path in sorted((CONF / group).glob("*.yaml"))
     ]
+    choices.append(("measures=[...]", ", ".join(dict.fromkeys(one.name for one in registry.entries("measure")))))
     experiments = [(f"experiment={name}", _first_comment(path)) for name, path in experiment_files().items()]
-    keys = [
-        (f"{key}={_short(field.get_default(call_default_factory=True))}", field.description)
-        for key, field in schema_keys()
-        if field.description
-    ]
+    keys = [(f"{key}={_short(default_of(key))}", schema()[key].description or "") for key in user_keys()]
+    added = [(f"{one.kind} {one.name}", one.package.name) for one in registry.entries() if one.package.is_plugin]
     return "\n\n".join(
         [
             _INTRODUCTION,
@@ -50,6 +50,7 @@ def help_text() -> str:
             _section("Groups (defaults: data=demo quantizer=delta tokenizer=set_bpe encoder=merges)", choices),
             _section("Experiments (add your own in ./experiments)", experiments),
             _section("Keys and their defaults", keys),
+            *([_section("From plug-ins", added)] if added else []),
             _ENDING,
         ]
     )
@@ -60,7 +61,7 @@ def _section(title: str, rows: Iterable[tuple[str, str]]) -> str:
 
 
 def _short(default: object) -> str:
-    text = default if isinstance(default, str) else json.dumps(default)
+    text = default if isinstance(default, str) else json.dumps(default, default=str)
     return text if len(text) < 16 else "..."
 
 

@@ -12,10 +12,10 @@ from omegaconf.errors import OmegaConfBaseException
 import tokexp
 from tokexp.cli import display
 from tokexp.cli.commands import COMMANDS
-from tokexp.cli.composer import Composer
-from tokexp.cli.grid import expand
-from tokexp.cli.hydra_options import output_folder, read_launcher, require_supported, select
-from tokexp.cli.overrides import interpolation_error, quote
+from tokexp.compose.composer import Composer
+from tokexp.compose.grid import expand
+from tokexp.compose.hydra_options import output_folder, read_launcher, require_supported, select
+from tokexp.compose.overrides import interpolation_error, quote
 from tokexp.errors import InputError
 from tokexp.store.plan import Job, Plan, new_name
 from tokexp.sweep.driver import run_single, start_sweep

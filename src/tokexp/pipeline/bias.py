@@ -1,13 +1,15 @@
-"""The bias estimate of a finished run, from a model's own scores."""
+"""The bias estimate: as a measure with a scorer of tokexp's, or of a finished run from a model's own scores."""
 
 import logging
 
-from tokexp.analysis.bias.estimate import estimate_from_scores
-from tokexp.analysis.bias.places import place_ids
+from tokexp.analysis.bias.estimate import estimate_from_scores, estimate_with_scorer
 from tokexp.analysis.bias.result import Estimate
 from tokexp.analysis.bias.scores import read_scores
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
+from tokexp.measure import Measure, Measured, MeasureInput
 from tokexp.pipeline.data import open_split
+from tokexp.store.bias import FOLDER, as_measured
 from tokexp.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -18,11 +20,21 @@ def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
     if test is None:
         raise InputError(f"{run.folder} held out no data. Run it again with data.holdout or data.test_path.")
     tokenizer = run.tokenizer()
-    held_out = place_ids(tokenizer, test, run.settings.data)
+    held_out = domain_of(run.settings.data).places(tokenizer, test, run.settings)
     scores = read_scores(scores_path, held_out.sequences)
-    if run.settings.atomizer == "pretrained":
+    if run.merges["count"].has_nulls():
         log.warning(
             "This run cuts a pretrained tokenizer. The estimate holds only for a model that was trained with the cut "
             "vocabulary, not for the model that the tokenizer came with."
         )
     return estimate_from_scores(tokenizer, run.merges, held_out, scores, run.settings)
+
+
+def _measure(given: MeasureInput) -> Measured:
+    measured = as_measured(estimate_with_scorer(given.tokenizer, given.merges, given.split, given.settings))
+    if reason := measured.metrics["bias_reason"]:
+        measured.metrics["bias_warning"] = f"There is no bias estimate. {reason}"
+    return measured
+
+
+BIAS = Measure(_measure, prefix="analysis", folder=lambda settings: f"{FOLDER}/{settings.analysis.bias.scorer}")

@@ -19,7 +19,7 @@ from tokexp.store.provenance import code_digest
 
 log = logging.getLogger(__name__)
 
-KINDS = ("loaded", "quantized", "trained")
+KINDS = ("loaded", "quantized", "trained", "measured")
 
 
 def cache_folder() -> Path:

@@ -3,49 +3,70 @@
 import logging
 from collections.abc import Iterable, Sequence
 
+from tokexp import registry
 from tokexp.errors import InputError
+from tokexp.pipeline.components import atomizer_of, measure_of, stages_of
 from tokexp.settings import Settings
-from tokexp.settings.compose import GROUPS
-from tokexp.settings.flat import changed_from_defaults
-from tokexp.tokenizer.registry import find_atomizer, find_stage
+from tokexp.settings.flat import changed_from_defaults, flatten
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.schema import default_of, own_keys, require_known_keys
 
 log = logging.getLogger(__name__)
 
 
 def check_settings(settings: Settings) -> None:
-    if settings.cutoff < 1:
-        raise InputError(f"vocab_size={settings.vocab_size} leaves no room beside tokenizer.special_tokens. Raise it.")
-    find_atomizer(settings.atomizer).check(settings)
-    for stage in settings.tokenizer.stages:
-        find_stage(stage).check(settings)
+    for kind, name in settings.component_names:
+        registry.entry(kind, name, settings.data.entry.domain)
+    require_known_keys(settings)
+    _check_family(settings)
+    atomizer_of(settings).check(settings)
+    for _, stage in stages_of(settings):
+        stage.check(settings)
+    for name in settings.measure_names:
+        measure_of(name, settings).check(settings)
+
+
+def _check_family(settings: Settings) -> None:
+    family, material = f"tokenizer={settings.tokenizer.choice}", atomizer_of(settings).material
+    names = settings.tokenizer.stages
+    for position, (name, stage) in enumerate(stages_of(settings)):
+        if not issubclass(material, stage.accepts):
+            fitting = [it.name for it in registry.entries("stage") if issubclass(material, it.load().accepts)]
+            raise InputError(
+                f"In {family}, the stage {name} cannot work on what the atomizer {settings.atomizer} makes. "
+                + (f"The stages that can are {', '.join(fitting)}." if fitting else "Give it no stage.")
+            )
+        if name in names[:position]:
+            raise InputError(f"In {family}, the stage {name} comes twice. Name it once.")
+        if position and not stage.continues:
+            raise InputError(
+                f"In {family}, the stage {name} cannot follow {names[position - 1]}: it starts from the atoms, and "
+                "would learn the same merges again. Put it first, or leave one of them out."
+            )
 
 
 def is_prefix_stable(settings: Settings) -> bool:
     """Whether a smaller vocabulary learns a prefix of a larger one's merges."""
     if settings.analysis.window is None:  # it then keeps all of an imported table, which no cut would
         return False
-    return all(find_stage(stage).is_prefix_stable(settings) for stage in settings.tokenizer.stages)
+    return all(stage.is_prefix_stable(settings) for _, stage in stages_of(settings))
 
 
 def warn_of_idle_keys(grid: Sequence[Settings], swept_keys: Iterable[str] = ()) -> None:
     """Keys that were set and that no job reads. Say, a tolerance beside a DCT's scale would pass for a bound."""
-    changed = {key for settings in grid for key in changed_from_defaults(settings)} - {*GROUPS, *swept_keys}
-    if idle := [key for key in sorted(changed) if all(ignores(settings, key) for settings in grid)]:
+    changed = {key for settings in grid for key in changed_from_defaults(settings)} - set(GROUPS)
+    changed |= {key for settings in grid for key in GROUPS if flatten(settings)[key] != default_of(f"{key}.name")}
+    if idle := [key for key in sorted(changed - set(swept_keys)) if all(ignores(settings, key) for settings in grid)]:
         log.warning("With this data, family and quantizer, tokexp ignores %s.", ", ".join(idle))
 
 
 def ignores(settings: Settings, key: str) -> bool:
-    """Whether `key` makes no difference to this family, quantizer and kind of data."""
-    group = key.partition(".")[0]
-    if group in ("quantizer", "encoder") and not settings.data.is_real_valued:
-        return True
-    if key.startswith("quantizer."):
-        return key not in settings.quantizer.reads
-    if key.startswith("encoder."):
-        return settings.encoder.name != "search" or (key == "encoder.token_cost" and not settings.quantizer.is_dct)
-    if key == "lookahead" or key.startswith("tokenizer."):
-        readers = [find_atomizer(settings.atomizer).reads, *(find_stage(s).reads for s in settings.tokenizer.stages)]
-        return not any(key in reads for reads in readers)
-    if key in ("data.chunk", "data.stride"):
-        return settings.data.kind == "text"
-    return key == "data.unit" and settings.data.name != "text"
+    """Whether `key` makes no difference to the components of this run."""
+    if key in ("data", "tokenizer", "experiment") or (key in own_keys() and key != "lookahead"):
+        return False
+    readers = [
+        kind.of(settings) for it in registry.entries("reader", settings.data.entry.domain) for kind in it.options
+    ]
+    read = {f"{options.group}.{name}" for options in (*settings.options, *readers) for name in options.reads(settings)}
+    read.update(atomizer_of(settings).reads, *(stage.reads for _, stage in stages_of(settings)))
+    return (f"{key}.name" if key in GROUPS else key) not in read

@@ -1,21 +1,22 @@
 """The identity of a run's input files, and the way back to its splits."""
 
+import xxhash
+
 from tokexp import sources
 from tokexp.corpus import Split
-from tokexp.errors import InputError
+from tokexp.errors import InputError, reading
+from tokexp.pipeline.components import atomizer_of
 from tokexp.settings import Settings
 from tokexp.settings.paths import relocate
 from tokexp.store.run import Run
-from tokexp.tokenizer.registry import find_atomizer
 
 
 def fingerprint(settings: Settings) -> dict[str, str]:
     """A hash of the content behind each path key that this run reads. Moving the files does not change it."""
     hashes = {f"data.{key}": digest for key, digest in sources.fingerprint(settings.data).items()}
-    if "tokenizer.path" in find_atomizer(settings.atomizer).reads and settings.tokenizer.path is not None:
-        from tokexp.text.pretrained import source_digest
-
-        hashes["tokenizer.path"] = source_digest(settings.tokenizer.path)
+    for key, files in atomizer_of(settings).files(settings).items():
+        with reading(key, "a file"):
+            hashes[key] = xxhash.xxh3_128_hexdigest(b"".join(xxhash.xxh3_128_digest(it.read_bytes()) for it in files))
     return hashes
 
 

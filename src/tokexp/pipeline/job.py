@@ -9,21 +9,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from tokexp import limits
 from tokexp._native import runtime
-from tokexp.actions.corpus import Episodes
 from tokexp.analysis.curve import compression_curve
-from tokexp.analysis.evaluation import Evaluation, Metrics
+from tokexp.analysis.evaluation import Metrics
 from tokexp.analysis.extraction import count_extraction, extract
-from tokexp.corpus import Corpus, Split
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
 from tokexp.pipeline.checks import check_settings
+from tokexp.pipeline.components import plugins_of
 from tokexp.pipeline.data import changed_keys, fingerprint, require_same_data
+from tokexp.pipeline.measures import Measuring
 from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
 from tokexp.settings import Settings
 from tokexp.store.plan import Job
 from tokexp.store.writer import RunWriter
-from tokexp.text.corpus import Documents
 from tokexp.tokenizer.base import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -31,19 +32,21 @@ log = logging.getLogger(__name__)
 
 def run_job(job: Job) -> Metrics:
     start = time.perf_counter()
-    settings = job.settings.model_copy(update={"threads": job.settings.threads or job.core_share})
+    share = job.core_share and min(job.core_share, limits.thread_count(None))
+    settings = job.settings.model_copy(update={"threads": job.settings.threads or share})
     check_settings(settings)
     data_hashes = fingerprint(settings)
     if job.data_fingerprint is not None and (changed := changed_keys(data_hashes, job.data_fingerprint)):
         raise InputError(f"The files at {' and '.join(changed)} changed during this sweep. Restore them, and resume.")
-    cache = reuse.open_cache(settings, data_hashes, enabled=settings.cache and job.may_use_cache)
+    domain, plugins = domain_of(settings.data), plugins_of(settings)
+    cache = reuse.open_cache(settings, data_hashes, plugins, enabled=settings.cache and job.may_use_cache)
     split = reuse.load_split(settings, cache)
     trained = reuse.train(reuse.prepare(split.train, settings, cache), settings, cache, always=job.must_train)
     tokenizer = trained.parts.build(trained.merges, settings.threads)
     warn_if_short(trained, tokenizer.vocab_size, settings)
 
     sides = {"train": split.train} | ({} if split.test is None else {"test": split.test})
-    evaluations = {name: evaluate(tokenizer, corpus, settings) for name, corpus in sides.items()}
+    evaluations = {name: domain.evaluate(tokenizer, corpus, settings) for name, corpus in sides.items()}
     extraction = _extraction(trained, tokenizer, settings)
 
     metrics = _training_metrics(trained, tokenizer, settings) | {"train/side_by_side": job.core_share is not None}
@@ -52,39 +55,25 @@ def run_job(job: Job) -> Metrics:
     metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
     metrics["analysis/window_complete"] = _check_window(trained, extraction, settings)
 
-    if isinstance(split.train, Documents):  # streamed, so read again and again
-        require_same_data(settings, data_hashes)
     writer = RunWriter(Path(job.folder))
     writer.write_tokenizer(trained.parts, trained.merges)
     writer.write_table("extraction", extraction)
-    if settings.analysis.bias.scorer is not None:
-        metrics |= _estimate_bias(trained, tokenizer, split, settings, writer.folder)
+    measuring = Measuring(tokenizer, trained.merges, split, settings, cache)
+    metrics |= measuring.run_all(writer)
+    if domain.is_streamed:  # so read again and again
+        require_same_data(settings, data_hashes)
     corpus_atoms = trained.corpus_atoms or evaluations["train"].tally.atoms
     writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
     usage = {name: evaluation.tally.counts for name, evaluation in evaluations.items()}
     writer.write_table("usage", pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **usage}))
-    if (vocabulary := getattr(tokenizer, "vocabulary", None)) is not None:
-        writer.write_table("vocabulary", vocabulary())
+    if (vocabulary := tokenizer.vocabulary()) is not None:
+        writer.write_table("vocabulary", vocabulary)
     shown = "test" if "test" in evaluations else "train"
     writer.write_json("sample", {"split": shown, **evaluations[shown].sample})
     writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
     metrics["job/seconds"] = time.perf_counter() - start
-    writer.finish(job, data_hashes, metrics)
+    writer.finish(job, metrics, data_fingerprint=data_hashes, plugins=plugins, measures=measuring.records)
     return metrics
-
-
-def evaluate(tokenizer: Tokenizer, corpus: Corpus, settings: Settings) -> Evaluation:
-    if isinstance(corpus, Documents):
-        from tokexp.text.metrics import evaluate_text
-        from tokexp.text.tokenizer import TextTokenizer
-
-        assert isinstance(tokenizer, TextTokenizer)
-        return evaluate_text(tokenizer, corpus, settings)
-    from tokexp.actions.metrics import evaluate_actions, evaluate_cells
-
-    if isinstance(corpus, Episodes):
-        return evaluate_actions(tokenizer, corpus, settings)
-    return evaluate_cells(tokenizer, corpus, settings)
 
 
 def _extraction(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> pl.DataFrame:
@@ -95,18 +84,6 @@ def _extraction(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> p
     rules = extract(trained.merges, settings.cutoff, settings.analysis.window, valid)
     forms = tokenizer.describe(rules["token"].to_list(), trained.merges)
     return rules.with_columns(text=pl.Series(forms, dtype=pl.String))
-
-
-def _estimate_bias(trained: Trained, tokenizer: Tokenizer, split: Split, settings: Settings, folder: Path) -> Metrics:
-    from tokexp.analysis.bias.estimate import estimate_with_scorer
-    from tokexp.store.bias import write_estimate
-
-    start = time.perf_counter()
-    estimate = estimate_with_scorer(tokenizer, trained.merges, split, settings)
-    write_estimate(folder, str(settings.analysis.bias.scorer), estimate)
-    if reason := estimate.metrics["analysis/bias_reason"]:
-        log.warning("There is no bias estimate. %s", reason)
-    return estimate.metrics | {"analysis/bias_seconds": time.perf_counter() - start}
 
 
 def _check_window(trained: Trained, extraction: pl.DataFrame, settings: Settings) -> bool:

@@ -6,58 +6,71 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from logging.handlers import BufferingHandler
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tokexp import merges as merge_table
 from tokexp import sources
-from tokexp.actions.corpus import Cells, Episodes
 from tokexp.bundle import Bundle
 from tokexp.corpus import Corpus, Split
+from tokexp.domain import Prepared, domain_of
 from tokexp.pipeline import training
 from tokexp.pipeline.cache import Cache
-from tokexp.pipeline.checks import is_prefix_stable
+from tokexp.pipeline.checks import ignores, is_prefix_stable
 from tokexp.pipeline.data import require_same_data
-from tokexp.pipeline.training import Prepared, Trained
+from tokexp.pipeline.training import Trained
 from tokexp.settings import Settings
+from tokexp.settings.flat import group_values, reading_values
+from tokexp.settings.schema import keys_with
+from tokexp.settings.section import Role
 from tokexp.stages.base import REACHED
 from tokexp.tokenizer.parts import TokenizerParts
 
 log = logging.getLogger(__name__)
 
 
-def open_cache(settings: Settings, fingerprint: dict[str, str], *, enabled: bool) -> Cache:
-    reading = settings.data.model_dump(exclude={"path", "test_path", "chunk", "stride"})
-    return Cache(enabled, [fingerprint, reading, settings.seed], lambda: require_same_data(settings, fingerprint))
+def open_cache(settings: Settings, fingerprint: dict[str, str], plugins: dict[str, Any], *, enabled: bool) -> Cache:
+    inputs = [fingerprint, reading_values(settings), settings.seed, plugins]
+    return Cache(enabled, inputs, lambda: require_same_data(settings, fingerprint))
 
 
 def load_split(settings: Settings, cache: Cache) -> Split:
-    if settings.data.kind == "text" or settings.data.is_generated:  # streamed, or quicker made than read
+    domain = domain_of(settings.data)
+    if domain.is_streamed or settings.data.is_generated:  # which is quicker made than read
         return sources.load_split(settings.data, settings.seed)
     entry = cache.entry("loaded")
     with entry.locked():
         if (kept := entry.read()) is not None:
             for warning in kept.part("reading").values["warnings"]:
                 log.warning("%s", warning)
-            return Split(_unpack(kept.part("train")), _unpack(kept.part("test")) if "test" in kept.values else None)
-        with _warnings_of_sources() as records:
+            test = domain.unpack(kept.part("test")) if "test" in kept.values else None
+            return Split(domain.unpack(kept.part("train")), test)
+        with _recorded_warnings() as records:
             split = sources.load_split(settings.data, settings.seed)
             reading = Bundle({"warnings": [record.getMessage() for record in records]})
         sides = {name: side for name, side in (("train", split.train), ("test", split.test)) if side is not None}
-        entry.write(lambda: Bundle.nest(reading=reading, **{name: _pack(side) for name, side in sides.items()}))
+        entry.write(lambda: Bundle.nest(reading=reading, **{name: domain.pack(side) for name, side in sides.items()}))
         return split
 
 
 def prepare(corpus: Corpus, settings: Settings, cache: Cache) -> Prepared:
-    if not isinstance(corpus, Episodes):
-        return training.prepare(corpus, settings)
+    domain = domain_of(settings.data)
+    if not domain.is_prepared_slowly:
+        return domain.prepare(corpus, settings)
     entry = cache.entry("quantized", _preparation(settings))
     with entry.locked():
         if (kept := entry.read()) is not None:
-            return Prepared(corpus, Cells(**kept.part("cells").arrays), kept.part("quantizer"))
-        prepared = training.prepare(corpus, settings)
-        entry.write(lambda: Bundle.nest(cells=_pack(prepared.corpus), quantizer=prepared.quantizer or Bundle()))
+            facts = kept.part("facts").values
+            for warning in facts["warnings"]:
+                log.warning("%s", warning)
+            return Prepared(domain.unpack(kept.part("corpus")), kept.part("quantizer"), facts["atoms"])
+        with _recorded_warnings() as records:
+            prepared = domain.prepare(corpus, settings)
+            facts = {"atoms": prepared.atoms, "warnings": [record.getMessage() for record in records]}
+        quantizer = prepared.quantizer or Bundle()
+        entry.write(lambda: Bundle.nest(corpus=domain.pack(prepared.corpus), quantizer=quantizer, facts=Bundle(facts)))
         return prepared
 
 
@@ -83,15 +96,15 @@ def training_identity(settings: Settings) -> object:
     """What determines the merges, beside the data. Sizes that share a prefix share an identity."""
     return [
         _preparation(settings),
-        settings.tokenizer.model_dump(exclude={"path"}),  # the data's fingerprint covers that file
+        group_values(settings, "tokenizer"),
         settings.lookahead,
         None if is_prefix_stable(settings) else [settings.vocab_size, settings.analysis.window],
     ]
 
 
 @contextmanager
-def _warnings_of_sources() -> Iterator[list[logging.LogRecord]]:
-    logger, handler = logging.getLogger(sources.__name__), BufferingHandler(sys.maxsize)
+def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
+    logger, handler = logging.getLogger("tokexp"), BufferingHandler(sys.maxsize)
     logger.addHandler(handler)
     try:
         yield handler.buffer
@@ -100,8 +113,9 @@ def _warnings_of_sources() -> Iterator[list[logging.LogRecord]]:
 
 
 def _preparation(settings: Settings) -> object:
-    quantizer = settings.quantizer.model_dump() if settings.data.is_real_valued else None
-    return [settings.data.chunk, settings.data.stride, quantizer]
+    shaping = {key: value for key, value in group_values(settings, "data").items() if key in keys_with(Role.SHAPING)}
+    quantizer = None if ignores(settings, "quantizer") else group_values(settings, "quantizer")
+    return [shaping, quantizer]
 
 
 def _cut(kept: Bundle, settings: Settings) -> Trained | None:
@@ -121,7 +135,7 @@ def _cut(kept: Bundle, settings: Settings) -> Trained | None:
         merges = merges.filter(pl.col("token") < settings.training_limit)
     reached = bool(settings.tokenizer.stages) and training.reaches_limit(facts["atom_count"], merges, settings)
     return Trained(
-        replace(parts, cutoff=settings.cutoff, encoder=settings.encoder),
+        replace(parts, cutoff=settings.cutoff, encoder=training.encoder_values(settings)),
         merges,
         facts["atom_count"],
         facts["corpus_atoms"],
@@ -143,17 +157,3 @@ def _pack_trained(trained: Trained, settings: Settings) -> Bundle:
         columns[column.name] = np.array(column.to_list(), str) if is_text else column.fill_null(0).to_numpy()
         columns[f"{column.name}_null"] = column.is_null().to_numpy()
     return Bundle.nest(parts=trained.parts.to_bundle(), training=Bundle(facts), merges=Bundle({}, columns))
-
-
-def _pack(corpus: Corpus) -> Bundle:
-    if isinstance(corpus, Episodes):
-        return Bundle({"names": corpus.names}, {"values": corpus.values, "ends": corpus.ends})
-    assert isinstance(corpus, Cells)
-    return Bundle({}, {"values": corpus.values, "ends": corpus.ends, "bins": corpus.bins})
-
-
-def _unpack(bundle: Bundle) -> Episodes | Cells:
-    if "bins" in bundle.arrays:
-        return Cells(**bundle.arrays)
-    names = bundle.values["names"]
-    return Episodes(bundle.arrays["values"], bundle.arrays["ends"], None if names is None else tuple(names))

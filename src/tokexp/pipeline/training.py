@@ -3,33 +3,24 @@
 import logging
 import time
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from tokexp import merges as merge_table
 from tokexp._native import runtime
-from tokexp.actions.corpus import ABSENT, Cells, Episodes
-from tokexp.bundle import Bundle
 from tokexp.corpus import Corpus
+from tokexp.domain import Prepared, domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import memory
+from tokexp.pipeline.components import atomizer_of, stages_of
 from tokexp.settings import Settings
 from tokexp.stages.base import REACHED, StageInput
-from tokexp.text.corpus import Documents
 from tokexp.tokenizer.parts import TokenizerParts
-from tokexp.tokenizer.registry import find_atomizer, find_stage
 
 log = logging.getLogger(__name__)
 
 NO_STAGES = "family_has_no_merges"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    source: Corpus
-    corpus: Cells | Documents  # what the atomizer gets
-    quantizer: Bundle | None
 
 
 @dataclass(frozen=True)
@@ -51,26 +42,18 @@ class Trained:
     parts: TokenizerParts
     merges: pl.DataFrame  # those past the cutoff too
     atom_count: int
-    corpus_atoms: int | None  # the cells trained on; text is counted when it is evaluated
+    corpus_atoms: int | None  # in the training data, unless they are counted only when it is evaluated
     stop_reason: str
     profiles: tuple[Profile, ...]  # one for each time that it was trained here: none if it came from the cache
 
 
 def prepare(corpus: Corpus, settings: Settings) -> Prepared:
-    if isinstance(corpus, Documents):
-        return Prepared(corpus, corpus, None)
-    from tokexp.actions import quantizers
-
-    if isinstance(corpus, Episodes):
-        quantizer, cells = quantizers.fit(corpus, settings)
-        return Prepared(corpus, cells, quantizer)
-    return Prepared(corpus, quantizers.chunk_cells(corpus, settings.data, training=True), None)
+    return domain_of(settings.data).prepare(corpus, settings)
 
 
 def train(prepared: Prepared, settings: Settings) -> Trained:
     # Resolved before the clock starts, since finding them imports them.
-    atomizer = find_atomizer(settings.atomizer)
-    stages = [(name, find_stage(name)) for name in settings.tokenizer.stages]
+    atomizer, stages = atomizer_of(settings), stages_of(settings)
     memory.reset_peak()
     start = time.perf_counter()
     atomized = atomizer.atomize(prepared.corpus, settings)
@@ -93,15 +76,19 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         stop_reason = REACHED
 
     threads = max(teams) if teams else runtime.team_size(settings.thread_count)
-    corpus = prepared.corpus
+    encoder = encoder_values(settings)
     return Trained(
-        TokenizerParts(settings.atomizer, atomized.alphabet, settings.cutoff, prepared.quantizer, settings.encoder),
+        TokenizerParts(settings.atomizer, atomized.alphabet, settings.cutoff, prepared.quantizer, encoder),
         merges,
         atomized.atom_count,
-        int(np.count_nonzero(corpus.values != ABSENT)) if isinstance(corpus, Cells) else None,
+        prepared.atoms,
         stop_reason,
         (Profile(seconds, counters, threads, memory.peak_rss_mb()),),
     )
+
+
+def encoder_values(settings: Settings) -> dict[str, Any]:
+    return settings.encoder.model_dump(exclude={"choice"})
 
 
 def reaches_limit(atom_count: int, merges: pl.DataFrame, settings: Settings) -> bool:

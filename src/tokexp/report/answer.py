@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tokexp.report import figures
 from tokexp.report.panels import Card, Panel, Section, Table
-from tokexp.report.results import LOSES_TEXT, MAX_UNKNOWN_SHARE, Dataset, Setting, Spread, grouped
+from tokexp.report.results import Dataset, Setting, Spread, grouped
 from tokexp.report.wording import count, figure, percent, value_of
 
 MAX_RANKED = 200
@@ -35,17 +36,17 @@ def shown(spread: Spread | None) -> str:
 
 def costs(dataset: Dataset) -> list[Cost]:
     found = [Cost("vocabulary", "vocabulary size", lambda setting: setting.spread("train/vocab_size"))]
-    if dataset.is_real_valued:
-        found.append(Cost("error", "RMSE", lambda setting: setting.spread(f"{dataset.split}/rmse")))
-    elif any(job.number(f"{dataset.split}/unknown_share") for job in dataset.jobs):
-        found.append(Cost("error", "unknown share", lambda setting: setting.spread(f"{dataset.split}/unknown_share")))
+    for error in dataset.view.errors[:1]:
+        metric = f"{dataset.split}/{error.metric}"
+        if any(job.number(metric) for job in dataset.jobs):
+            found.append(Cost("error", error.title, partial(Setting.spread, metric=metric)))
     return [*found, Cost("time", "training seconds", lambda setting: setting.seconds)]
 
 
 def pareto_front(settings: list[Setting], cost: Cost) -> list[Setting]:
     """The settings that no other beats in tokens or in `cost` without losing in the other, cheapest first."""
     if cost.name != "error":
-        settings = [setting for setting in settings if not setting.loses_text] or settings
+        settings = [setting for setting in settings if not setting.is_flawed] or settings
     front: list[Setting] = []
     last = (math.inf, math.inf)
     for setting in sorted(filter(cost.of, settings), key=lambda setting: (_mean(cost, setting), setting.rate.mean)):
@@ -74,7 +75,7 @@ def _cards(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> list[Card]:
     note = f"{shown(best.spread(f'{dataset.split}/tokens'))} tokens in all."
     if not others:
         return [Card(_sentence(dataset.rate_name), shown(best.rate), best.label, note, "good"), *_facts(dataset, best)]
-    note += _margin(best, [other for other in others if other.loses_text == best.loses_text])
+    note += _margin(best, [other for other in others if other.is_flawed == best.is_flawed])
     note += "".join(f" Its {c.title} is {shown(c.of(best))}." for c in costs(dataset) if c.name == "error")
     cards = [Card(f"Fewest {dataset.rate_name}", shown(best.rate), best.label, note, "good")]
     for cost, front in fronts.items():
@@ -92,9 +93,10 @@ def _cards(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> list[Card]:
 def _facts(dataset: Dataset, only: Setting) -> list[Card]:
     """With one setting there is no trend to draw."""
     cards = []
-    for name in ("bytes_per_token", "fertility") if dataset.is_text else ("compression",):
-        note = f"{shown(only.spread(f'train/{name}'))} in training." if dataset.split == "test" else ""
-        cards.append(Card(_sentence(name.replace("_", " ")), shown(only.spread(f"{dataset.split}/{name}")), note=note))
+    for trend in dataset.view.trends:
+        note = f"{shown(only.spread(f'train/{trend.metric}'))} in training." if dataset.split == "test" else ""
+        cards.append(Card(_sentence(trend.title), shown(only.spread(f"{dataset.split}/{trend.metric}")), note=note))
+    cards += [Card(metric, shown(only.spread(metric))) for metric in dataset.directions]
     return cards + [Card(_sentence(cost.title), shown(cost.of(only))) for cost in costs(dataset) if cost.of(only)]
 
 
@@ -114,21 +116,7 @@ def _caveats(dataset: Dataset) -> list[str]:
     notes = []
     if dataset.split == "train":
         notes.append("These jobs held out no data, so every figure is from the training split.")
-    if lossy := sum(setting.loses_text for setting in dataset.settings):
-        notes.append(
-            f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
-        )
-    if len({setting.loses_whitespace for setting in dataset.settings}) > 1:
-        families = sorted({setting.values["tokenizer"] for setting in dataset.settings if setting.loses_whitespace})
-        notes.append(
-            f"With tokenizer={','.join(families)} line ends and runs of whitespace become single spaces. "
-            "That saves tokens, which the other families spend to give the exact text back."
-        )
-    errors = [error.mean for setting in dataset.settings if (error := setting.spread(f"{dataset.split}/rmse"))]
-    if errors and max(errors) > min(errors) * SAME_ERROR:
-        notes.append(
-            "The settings differ in their error, and a larger error saves tokens: compare them at equal error."
-        )
+    notes += dataset.view.caveats(dataset)
     if len(dataset.seeds) > 1:
         notes.append(f"Figures are the mean ± the standard deviation over {len(dataset.seeds)} seeds.")
     if partial := sum(setting.by_seed.keys() != dataset.seeds for setting in dataset.settings):
@@ -159,11 +147,11 @@ def _front_panel(dataset: Dataset, cost: Cost, front: list[Setting], count_of_pa
     line = {"color": figures.BLUE, "shape": "hv", "width": 1.5}
     others = [setting for setting in priced if setting not in on_front]
     traces = [
-        trace("other settings", [s for s in others if not s.loses_text], _PALE, marker={"color": _PALE, "size": 7}),
+        trace("other settings", [s for s in others if not s.is_flawed], _PALE, marker={"color": _PALE, "size": 7}),
         trace("Pareto front", front, figures.BLUE, mode="lines+markers", line=line, marker={"size": 9}),
     ]
-    if lossy := [setting for setting in others if setting.loses_text]:  # unmarked, they would seem to beat the front
-        traces.append(trace(LOSES_TEXT, lossy, figures.ORANGE, marker={"color": figures.ORANGE, "symbol": "x"}))
+    if lossy := [setting for setting in others if setting.is_flawed]:  # unmarked, they would seem to beat the front
+        traces.append(trace(dataset.flaw_label, lossy, figures.ORANGE, marker={"color": figures.ORANGE, "symbol": "x"}))
     x_axis = figures.value_axis(cost.title, [_mean(cost, setting) for setting in priced])
     return Panel(
         f"Tokens against {cost.title}",
@@ -185,8 +173,9 @@ def _ranking(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> Panel:
     }
     for cost in costs(dataset):
         measures[cost.title] = _column(cost.of)
-        if cost.name == "error" and dataset.is_real_valued:
-            measures["largest error"] = _column(lambda setting: setting.spread(f"{dataset.split}/max_error"))
+        for error in dataset.view.errors[1:] if cost.name == "error" else ():
+            measures[error.title] = _column(partial(Setting.spread, metric=f"{dataset.split}/{error.metric}"))
+    measures |= {metric: _column(partial(Setting.spread, metric=metric)) for metric in dataset.directions}
     if len(dataset.seeds) > 1:
         measures["seeds"] = lambda setting: str(len(setting.by_seed))
     rows = [
@@ -200,10 +189,9 @@ def _ranking(dataset: Dataset, fronts: dict[Cost, list[Setting]]) -> Panel:
         for rank, setting, front_names in listed
     ]
     note = "A setting is on a Pareto front if no other needs fewer tokens at the same or a lower cost."
-    if any(setting.loses_text for setting in dataset.settings):
-        note += f" One with {LOSES_TEXT} competes only for error."
-    if dataset.is_real_valued:
-        note += " Errors are in normalised units."
+    if any(setting.is_flawed for setting in dataset.settings):
+        note += f" One with {dataset.flaw_label} competes only for error."
+    note += f" {dataset.view.error_note}".rstrip()
     if len(grouped(dataset.jobs, lambda job: job.number("train/threads"))) > 1:
         note += " Times are those of the fastest thread count."
     if len(listed) < len(ranked):

@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from tokexp import registry
 from tokexp.errors import InputError
 from tokexp.report.answer import costs, pareto_front
 from tokexp.report.bias import bias_panels
@@ -13,9 +14,9 @@ from tokexp.report.listing import repeat_command
 from tokexp.report.merges import merge_panels
 from tokexp.report.panels import Panel, Table
 from tokexp.report.results import Dataset, Job, Study, alike, identity
-from tokexp.report.samples import sample_panels
 from tokexp.report.wording import describe, figure, value_of
 from tokexp.settings.flat import changed_from_defaults
+from tokexp.settings.groups import GROUPS
 from tokexp.store import layout
 
 MAX_DETAILS = 24
@@ -54,7 +55,8 @@ def _most_telling(dataset: Dataset) -> list[Job]:
 def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
     builders: dict[str, Callable[[Job], list[Panel]]] = {
         "bias": bias_panels,
-        "sample.json": sample_panels,
+        layout.MEASURES: _measure_panels,
+        "sample.json": job.view.sample_panels,
         "extraction.parquet": partial(merge_panels, max_rows=max_rows),
     }
     panels = []
@@ -70,19 +72,32 @@ def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
     return [*panels, _metrics(job), _choices(job)]
 
 
-def _metrics(job: Job) -> Panel:
-    def cell(metric: str) -> str:
-        value = job.run.metrics.get(metric)
-        return "" if value is None else str(value) if isinstance(value, str | bool) else figure(job.number(metric))
+def _measure_panels(job: Job) -> list[Panel]:
+    """A measure whose plug-in is not installed still shows its figures."""
+    panels: list[Panel] = []
+    for name, record in job.run.measures.items():
+        rows = [[metric, _cell(job, metric)] for metric in record["metrics"] if metric.startswith(f"{name}/")]
+        entry = registry.lookup("measure", name, job.run.settings.data.entry.domain)
+        panels += entry.load().panels(job) if entry else []
+        if rows:
+            panels.append(Panel(f"The measure {name}", table=Table(["metric", "value"], rows, ["setting", "text"])))
+    return panels
 
+
+def _cell(job: Job, metric: str) -> str:
+    value = job.run.metrics.get(metric)
+    return "" if value is None else str(value) if isinstance(value, str | bool) else figure(job.number(metric))
+
+
+def _metrics(job: Job) -> Panel:
     by_split = [name.partition("/")[2] for name in job.run.metrics if name.startswith(("train/", "test/"))]
     names = sorted(dict.fromkeys(by_split), key=lambda name: f"test/{name}" not in job.run.metrics)
-    rows = [[name, cell(f"train/{name}"), cell(f"test/{name}")] for name in names if "_dim_" not in name]
+    rows = [[name, _cell(job, f"train/{name}"), _cell(job, f"test/{name}")] for name in names if "_dim_" not in name]
     return Panel("Metrics", table=Table(["metric", "train", "held-out"], rows, ["setting", "number", "number"]))
 
 
 def _choices(job: Job) -> Panel:
     keys = dict.fromkeys(["vocab_size", *changed_from_defaults(job.run.settings)])
-    unused = () if job.run.settings.data.is_real_valued else ("quantizer", "encoder")
+    unused = set(GROUPS) - {"data", "tokenizer", *(options.group for options in job.run.settings.options)}
     rows = [[key, value_of(key, job.values[key], is_whole=True)] for key in keys if key not in unused]
     return Panel("Settings", "Other keys have their defaults.", table=Table(["key", "value"], rows, ["setting"] * 2))

@@ -62,9 +62,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 
 
 def _sections(dataset: Dataset) -> list[Section]:
-    from tokexp.actions.panels.distortion import rate_distortion
-
-    builders = (answer, rate_distortion, bias_overview, window_overview, trends, thread_scaling)
+    builders = (answer, *dataset.view.sections, bias_overview, window_overview, trends, thread_scaling)
     sections = [build(dataset) for build in builders]
     return [section for section in sections if section.panels or section.cards or section.notes]
 

@@ -9,21 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
+from tokexp.report.view import View
 from tokexp.report.wording import describe
-from tokexp.settings.flat import flatten
+from tokexp.settings.flat import flatten, reading_values
+from tokexp.settings.paths import path_keys
 from tokexp.store import bias
 from tokexp.store.run import Run
 from tokexp.store.study import varying_keys
 
 Item = TypeVar("Item")
 
-_PLACE_KEYS = ("data.path", "data.test_path")  # the fingerprint stands for these, since files move
-_READING_KEYS = ("data", "data.holdout", "data.key", "data.columns", "data.episode_column", "data.unit")
 _REPEAT_KEYS = ("seed", "threads", "repeats", "cache")
-_WHITESPACE_LOSERS = ("characters", "words")  # atomizers
-MAX_UNKNOWN_SHARE = 0.01
-LOSES_TEXT = f"over {MAX_UNKNOWN_SHARE:.0%} <unk>"
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -54,13 +52,17 @@ class Job:
         return "test" if "test/tokens" in self.run.metrics else "train"
 
     @cached_property
+    def view(self) -> View:
+        return domain_of(self.run.settings.data).view
+
+    @cached_property
     def has_users_scores(self) -> bool:
         return any((self.run.folder / bias.FOLDER).glob(f"{bias.EXTERNAL_PREFIX}*"))
 
     @property
     def rate(self) -> float | None:
         """Tokens for each step or byte. Unlike their number, it does not follow the size of a seed's split."""
-        size = self.number(f"{self.split}/bytes" if self.run.settings.data.kind == "text" else f"{self.split}/steps")
+        size = self.number(f"{self.split}/{self.view.unit}s")
         tokens = self.number(f"{self.split}/tokens")
         return tokens / size if tokens and size else None
 
@@ -104,13 +106,9 @@ class Setting:
         return rate
 
     @cached_property
-    def loses_text(self) -> bool:
-        """Such a setting saves tokens by writing <unk>, which must not make it the winner."""
-        return any((job.number(f"{job.split}/unknown_share") or 0) > MAX_UNKNOWN_SHARE for job in self.jobs)
-
-    @property
-    def loses_whitespace(self) -> bool:
-        return self.jobs[0].run.settings.atomizer in _WHITESPACE_LOSERS
+    def is_flawed(self) -> bool:
+        flaw = self.jobs[0].view.flaw
+        return flaw is not None and any(map(flaw.marks, self.jobs))
 
     @cached_property
     def seconds(self) -> Spread | None:
@@ -150,16 +148,26 @@ class Dataset:
         return "held-out" if self.split == "test" else "training"
 
     @property
-    def is_text(self) -> bool:
-        return self.jobs[0].run.settings.data.kind == "text"
+    def view(self) -> View:
+        return self.jobs[0].view
 
     @property
-    def is_real_valued(self) -> bool:
-        return self.jobs[0].run.settings.data.is_real_valued
+    def flaw_label(self) -> str:
+        return self.view.flaw.label if self.view.flaw else ""
+
+    @cached_property
+    def directions(self) -> dict[str, str]:
+        """The main metrics of the measures that ran, each with min or max."""
+        return {
+            metric: way
+            for job in self.jobs
+            for metric, way in job.run.directions.items()
+            if job.number(metric) is not None
+        }
 
     @property
     def rate_name(self) -> str:
-        return f"{self.split_name} tokens per {'byte' if self.is_text else 'step'}"
+        return f"{self.split_name} tokens per {self.view.unit}"
 
     @cached_property
     def seeds(self) -> set[int]:
@@ -175,7 +183,7 @@ class Study:
         readable = [run for run in runs if self._is_readable(run)]
         self.sweeps = list(dict.fromkeys(run.sweep_name for run in readable))
         self.keys = varying_keys(readable)
-        self.jobs = [Job(run, self.name_of(run), flatten(run.settings)) for run in readable]
+        self.jobs = [Job(run, self.name_of(run), dict.fromkeys(self.keys) | flatten(run.settings)) for run in readable]
         groups = grouped((job for job in self.jobs if job.run.status == "finished"), _dataset_identity)
         self.datasets = [
             Dataset(label, jobs, self._setting_keys(jobs))
@@ -200,18 +208,25 @@ class Study:
         return True
 
     def _setting_keys(self, jobs: list[Job]) -> list[str]:
-        keys = [key for key in self.keys if key not in _PLACE_KEYS + _REPEAT_KEYS and not key.startswith("wandb.")]
+        keys = [key for key in self.keys if key not in (*_place_keys(), *_REPEAT_KEYS) and not key.startswith("wandb.")]
         return [key for key in keys if len({identity(job.values, [key]) for job in jobs}) > 1]
 
 
+def _place_keys() -> list[str]:
+    """The fingerprint stands for these, since files move."""
+    return [key for key in path_keys() if key.startswith("data.")]
+
+
 def _standing(setting: Setting) -> tuple[float, ...]:
-    error = setting.spread(f"{setting.jobs[0].split}/unknown_share")
-    return setting.loses_text, setting.rate.mean, error.mean if error else 0, setting.values["vocab_size"]
+    first = setting.jobs[0]
+    errors = [setting.spread(f"{first.split}/{error.metric}") for error in first.view.errors[:1]]
+    error = next((error.mean for error in errors if error), 0)
+    return setting.is_flawed, setting.rate.mean, error, setting.values["vocab_size"] or 0
 
 
 def _dataset_identity(job: Job) -> Hashable:
-    content = [job.run.data_fingerprint.get(key) for key in _PLACE_KEYS]
-    return json.dumps(content), identity(job.values, _READING_KEYS), job.split
+    content = [job.run.data_fingerprint.get(key) for key in _place_keys()]
+    return json.dumps([content, reading_values(job.run.settings)]), job.split
 
 
 def _dataset_labels(groups: list[list[Job]]) -> list[str]:
@@ -219,9 +234,11 @@ def _dataset_labels(groups: list[list[Job]]) -> list[str]:
     values = [jobs[0].values for jobs in groups]
     names = [describe(one, ["data.path" if one["data.path"] else "data"]).partition("=")[2] for one in values]
     labels = []
+    reading = dict.fromkeys(["data", *(key for jobs in groups for key in reading_values(jobs[0].run.settings))])
+    reading["data.test_path"] = None
     for name, one in zip(names, values, strict=True):
         namesakes = [other for other_name, other in zip(names, values, strict=True) if other_name == name]
-        keys = [key for key in (*_READING_KEYS, "data.test_path") if any(it[key] != one[key] for it in namesakes)]
+        keys = [key for key in reading if key in one and any(it.get(key) != one[key] for it in namesakes)]
         labels.append(f"{name} {describe(one, keys)}".strip())
     return [
         label if labels.count(label) == 1 else f"{label} (the files of job {jobs[0].name})"

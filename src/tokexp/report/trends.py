@@ -1,13 +1,15 @@
 """How the results follow the keys that were swept."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tokexp.report import figures
 from tokexp.report.answer import shown
 from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Panel, Section
-from tokexp.report.results import LOSES_TEXT, Dataset, Setting, Spread, alike
+from tokexp.report.results import Dataset, Setting, Spread, alike
+from tokexp.report.view import Figure
 from tokexp.report.wording import by_keys, describe, figure, legend_name, value_of
 
 MAX_LABELLED_CELLS = 120
@@ -20,28 +22,28 @@ def trends(dataset: Dataset) -> Section:
     keys.sort(key=lambda key: (*_FIRST_KEYS, key).index(key))
     if len(dataset.settings) < 2 or not keys:
         return Section("What each key changes", [])
-    name = "bytes_per_token" if dataset.is_text else "compression"
-    title, unit = name.replace("_", " "), "" if dataset.is_text else " (atoms per token)"
+    main, *others = dataset.view.trends
 
-    def against(key: str, metric: str, title: str, unit: str) -> Panel | None:
-        y_title = f"{dataset.split_name} {title}{unit}"
-        return trend(dataset, lambda setting: setting.spread(f"{dataset.split}/{metric}"), title, y_title, key, keys)
+    def against(key: str, drawn: Figure) -> Panel | None:
+        y_title, metric = f"{dataset.split_name} {drawn.title}{drawn.unit}", f"{dataset.split}/{drawn.metric}"
+        return trend(dataset, lambda setting: setting.spread(metric), drawn.title, y_title, key, keys)
 
-    panels = [against(keys[0], name, title, unit)]
+    panels = [against(keys[0], main)]
     if len(keys) > 1:
         panels.append(_heat_map(dataset, keys))
-    panels += [against(key, name, title, unit) for key in keys[1:]]
-    if dataset.is_text:
-        panels.append(against(keys[0], "fertility", "fertility", " (tokens per word)"))
+    panels += [against(key, main) for key in keys[1:]] + [against(keys[0], drawn) for drawn in others]
+    panels += [trend(dataset, partial(Setting.spread, metric=it), it, it, keys[0], keys) for it in dataset.directions]
     if dataset.split == "test":
-        panels.append(_train_against_test(dataset, name, title, keys))
+        panels.append(_train_against_test(dataset, main.metric, main.title, keys))
     return Section("What each key changes", list(filter(None, panels)), notes=_losses(dataset))
 
 
 def _losses(dataset: Dataset) -> list[str]:
-    lossy = [setting.label for setting in dataset.settings if setting.loses_text]
+    lossy = [setting.label for setting in dataset.settings if setting.is_flawed]
     more = f" and {len(lossy) - MAX_NAMED} more" if len(lossy) > MAX_NAMED else ""
-    return [f"These look better than they are, with {LOSES_TEXT}: {'; '.join(lossy[:MAX_NAMED])}{more}."] * bool(lossy)
+    return [
+        f"These look better than they are, with {dataset.flaw_label}: {'; '.join(lossy[:MAX_NAMED])}{more}."
+    ] * bool(lossy)
 
 
 def levels(settings: Sequence[Setting], key: str) -> list[Any]:
@@ -95,7 +97,7 @@ def trend(
         if is_numeric
         else figures.named_axis(key, [value_of(key, value) for value in values])
     )
-    heading = f"{title.capitalize()} against {key}" + by_keys(line_keys)
+    heading = f"{title if '/' in title else title.capitalize()} against {key}" + by_keys(line_keys)
     return Panel(heading, note, figures.plot(traces, x_axis, figures.axis(y_title), showlegend=bool(line_keys)))
 
 
@@ -118,8 +120,8 @@ def _heat_map(dataset: Dataset, keys: list[str]) -> Panel:
     }
     note = f"{dataset.rate_name.capitalize()}; darker is fewer. {_best_over(rest, 'cell')}"
     if len(rows) * len(columns) <= MAX_LABELLED_CELLS:
-        labels = [[figure(cell.rate.mean) + "*" * cell.loses_text if cell else "" for cell in row] for row in cells]
-        note += f" A star marks {LOSES_TEXT}." * any(cell.loses_text for row in cells for cell in row if cell)
+        labels = [[figure(cell.rate.mean) + "*" * cell.is_flawed if cell else "" for cell in row] for row in cells]
+        note += f" A star marks {dataset.flaw_label}." * any(cell.is_flawed for row in cells for cell in row if cell)
         trace |= {"text": labels, "texttemplate": "%{text}", "textfont": {"color": figures.INK}}
     x_axis, y_axis = (
         figures.named_axis(key, [value_of(key, value) for value in values])

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
-from tokexp.settings.paths import PATH_KEYS
+from tokexp.settings.paths import path_keys
 
 MAX_VALUE_LENGTH = 48
 # Line ends and other invisible characters, as their Unicode pictures.
@@ -30,7 +30,7 @@ def value_of(key: str, value: Any, *, is_whole: bool = False) -> str:
     if isinstance(value, list):
         text = f"[{','.join(value_of(key, item, is_whole=is_whole) for item in value)}]"
     elif isinstance(value, str):
-        text = _path_name(value) if key in PATH_KEYS and not is_whole else value
+        text = _path_name(value) if key in path_keys() and not is_whole else value
     else:
         text = "null" if value is None else str(value).lower()
     return text if is_whole else shortened(text, MAX_VALUE_LENGTH)

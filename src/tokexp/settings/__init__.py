@@ -1,6 +1,6 @@
-"""The typed schema of a run. Everything below the command layer takes these values, never a DictConfig."""
+"""The typed schema of a run. Everything below `compose` takes these values, never a DictConfig."""
 
-from tokexp.settings.compose import make_settings, parse_settings
 from tokexp.settings.run import Settings
+from tokexp.settings.schema import parse_settings
 
-__all__ = ["Settings", "make_settings", "parse_settings"]
+__all__ = ["Settings", "parse_settings"]

@@ -1,57 +1,71 @@
 """Settings as the dotted keys of the command line, where a group's key holds its choice: tokenizer=byte."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tokexp.settings.compose import (
-    GROUPS,
-    assign,
-    default_values,
-    group_file,
-    group_options,
-    parse_settings,
-    schema_keys,
-)
+import yaml
+
+from tokexp.resources import CONF
+from tokexp.settings.groups import GROUPS
 from tokexp.settings.run import Settings
+from tokexp.settings.schema import assign, default_of, dotted, keys_with, parse_settings, schema, user_keys
+from tokexp.settings.section import Role
+
+# What choosing a member of a group sets, by dotted key.
+ChoiceValues = Callable[[str, str], Mapping[str, Any]]
 
 
 def flatten(settings: Settings) -> dict[str, Any]:
     """The groups' choices and every key that users set."""
-    values = {group: getattr(settings, group).name for group in GROUPS}
-    return values | {key: functools.reduce(getattr, key.split("."), settings) for key in _user_keys()}
+    values = {group: getattr(settings, group).choice for group in GROUPS} | _schema_defaults()
+    return values | {key: value for key, value in dotted(settings.model_dump()) if key in values or key not in schema()}
+
+
+def group_values(settings: Settings, group: str) -> dict[str, Any]:
+    """What a group's keys say of the results, by dotted key. A fingerprint stands for its paths, since files move."""
+    values = dotted(settings.model_dump(include={group}, mode="json"))
+    return {key: value for key, value in values if key != f"{group}.choice" and key not in keys_with(Role.PATH)}
+
+
+def reading_values(settings: Settings) -> dict[str, Any]:
+    """The keys that say what is taken from the files, and what is held out."""
+    return {key: value for key, value in group_values(settings, "data").items() if key not in keys_with(Role.SHAPING)}
 
 
 def changed_from_defaults(settings: Settings) -> list[str]:
-    """The groups, and the keys whose values do not follow from the groups' choices."""
-    values = flatten(settings)
-    defaults = _defaults(tuple(values[group] for group in GROUPS)) | {"lookahead": settings.tokenizer.default_lookahead}
-    return [key for key, value in values.items() if key in GROUPS or value != defaults[key]]
+    """The groups, and the keys whose values do not follow from the shipped files of the groups' names."""
+    defaults = _schema_defaults() | {"lookahead": settings.tokenizer.default_lookahead}
+    for group in GROUPS:
+        defaults |= _shipped(group).get(getattr(settings, group).name, {})
+    return [key for key, value in flatten(settings).items() if key in GROUPS or value != defaults.get(key)]
 
 
-def amend(settings: Settings, changes: Mapping[str, Any], kept_keys: Iterable[str]) -> Settings:
-    """Apply `changes`. A change of group brings that group's defaults, except in `kept_keys`."""
+def amend(
+    settings: Settings, changes: Mapping[str, Any], kept_keys: Iterable[str], values_of: ChoiceValues | None = None
+) -> Settings:
+    """Apply `changes`. A change of group brings what `values_of` gives for the new choice, except in `kept_keys`."""
     values, flat = settings.model_dump(), flatten(settings)
+    brought: dict[str, Any] = {}
     for group in GROUPS:
         if changes.get(group, flat[group]) != flat[group]:
-            values[group] = group_file(group, changes[group])
-            if group == "tokenizer":
-                values["lookahead"] = None
-    for key, value in ({key: flat[key] for key in kept_keys if key in flat} | dict(changes)).items():
+            assert values_of is not None, "a group's files are read by composing"
+            values[group] = {}
+            brought |= ({"lookahead": None} if group == "tokenizer" else {}) | dict(values_of(group, changes[group]))
+    kept = {key: flat[key] for key in kept_keys if key in flat and key in schema()}
+    for key, value in (brought | kept | dict(changes)).items():
         if key not in GROUPS:
             assign(values, key, value)
-    return parse_settings(values)
+    return parse_settings(values, allow_unknown_keys=True)
 
 
 @functools.cache
-def _user_keys() -> list[str]:
-    return [key for key, field in schema_keys() if field.description]
+def _schema_defaults() -> dict[str, Any]:
+    return {key: default_of(key) for key in user_keys()}
 
 
 @functools.cache
-def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
-    values = default_values()
-    for group, option in zip(GROUPS, choices, strict=True):
-        if option in group_options(group):
-            values[group] |= group_file(group, option)
-    return {key: functools.reduce(dict.__getitem__, key.split("."), values) for key in _user_keys()}
+def _shipped(group: str) -> dict[str, dict[str, Any]]:
+    """Only to leave out of labels what goes without saying. Configs are composed by `tokexp.compose` alone."""
+    files = {path.stem: yaml.safe_load(path.read_bytes()) for path in (CONF / group).glob("*.yaml")}
+    return {name: dict(dotted(values.get(group, values), f"{group}.")) for name, values in files.items()}

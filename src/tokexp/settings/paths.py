@@ -4,11 +4,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from tokexp.settings.flat import amend
+from tokexp.settings.flat import amend, flatten
 from tokexp.settings.run import Settings
+from tokexp.settings.schema import keys_with
+from tokexp.settings.section import Role
 
-PATH_KEYS = ("data.path", "data.test_path", "tokenizer.path")
 PathValue = str | list[str] | None
+
+
+def path_keys() -> tuple[str, ...]:
+    return keys_with(Role.PATH)
 
 
 def relocate(settings: Settings, paths: Mapping[str, PathValue]) -> Settings:
@@ -20,7 +25,8 @@ def relocate(settings: Settings, paths: Mapping[str, PathValue]) -> Settings:
 
 
 def path_values(settings: Settings) -> dict[str, PathValue]:
-    return dict(zip(PATH_KEYS, [settings.data.path, settings.data.test_path, settings.tokenizer.path], strict=True))
+    values = flatten(settings)
+    return {key: values[key] for key in path_keys()}
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
@@ -31,5 +37,5 @@ def _absolute(key: str, value: PathValue) -> object:
     if not isinstance(value, str):
         return [_absolute(key, item) for item in value or []]
     path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    is_hub_name = key == "tokenizer.path" and not os.path.exists(path)  # noqa: PTH110
+    is_hub_name = key in keys_with(Role.NAME) and not os.path.exists(path)  # noqa: PTH110
     return value if not value or "://" in value or is_hub_name else str(path.absolute())

@@ -1,17 +1,22 @@
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from tokexp import limits
+from tokexp import limits, registry
+from tokexp.registry import Entry
 from tokexp.settings.analysis import AnalysisSettings
+from tokexp.settings.completion import complete
 from tokexp.settings.data import DataSettings
-from tokexp.settings.quantizer import EncoderSettings, QuantizerSettings
-from tokexp.settings.section import Section
-from tokexp.settings.tokenizer import TokenizerSettings
+from tokexp.settings.groups import EncoderChoice, Family, QuantizerChoice
+from tokexp.settings.section import Options, Section
 from tokexp.settings.tracking import WandbSettings
 
 
 class Settings(Section):
+    """The keys that every run has. Those of a component are read through its `Options.of(settings)`."""
+
+    model_config = ConfigDict(extra="allow")  # each measure's keys lie under its name
+
     vocab_size: int = Field(4096, ge=1, le=limits.MAX_VOCAB_SIZE, description="the cutoff: atoms, reserved and merges")
     lookahead: int | None = Field(
         None,
@@ -23,17 +28,21 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63, description="fixes the split and every other random choice")
     cache: bool = Field(True, description="reuse earlier loading, quantizing and training")
     repeats: int = Field(1, ge=1, le=1000, description="train this often; report the median time and its spread")
+    measures: list[str] = Field([], description="what runs on the finished tokenizer, such as [probe]")
     data: DataSettings = Field(default_factory=DataSettings)
-    quantizer: QuantizerSettings = Field(default_factory=QuantizerSettings)
-    tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
-    encoder: EncoderSettings = Field(default_factory=EncoderSettings)
+    quantizer: QuantizerChoice = Field(default_factory=QuantizerChoice)
+    tokenizer: Family = Field(default_factory=Family)
+    encoder: EncoderChoice = Field(default_factory=EncoderChoice)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
     wandb: WandbSettings = Field(default_factory=WandbSettings)
 
     @property
     def cutoff(self) -> int:
-        """The first merge that is not in the vocabulary. Special tokens exist for text only."""
-        return self.vocab_size - (len(self.tokenizer.special_tokens) if self.data.kind == "text" else 0)
+        """The first merge that is not in the vocabulary."""
+        entry = registry.lookup("atomizer", self.atomizer)
+        return self.vocab_size - max(
+            (kind.of(self).reserved_ids for kind in (entry.options if entry else ())), default=0
+        )
 
     @property
     def training_limit(self) -> int:
@@ -48,9 +57,37 @@ class Settings(Section):
     def atomizer(self) -> str:
         name = self.tokenizer.atomizers.get(self.data.kind)
         if name is None:
-            fix = "tokenizer=byte or subword" if self.data.kind == "text" else "tokenizer=set_bpe or flat_bpe"
-            raise ValueError(f"tokenizer={self.tokenizer.name} cannot read data={self.data.name}. Use {fix}.")
+            families = " or ".join(self.data.entry.families)
+            raise ValueError(
+                f"tokenizer={self.tokenizer.choice} cannot read data={self.data.choice}. Use tokenizer={families}."
+            )
         return name
+
+    @property
+    def measure_names(self) -> list[str]:
+        """Naming a scorer asks for the bias estimate too."""
+        return list(dict.fromkeys([*self.measures, *["bias"] * (self.analysis.bias.scorer is not None)]))
+
+    @property
+    def component_names(self) -> list[tuple[str, str]]:
+        """The kind and name of each component that the run uses, but for readers, which its files choose."""
+        names = [("data", self.data.name), ("atomizer", self.atomizer)]
+        names += [("stage", name) for name in self.tokenizer.stages]
+        names += [("measure", name) for name in self.measure_names]
+        for kind, name in names:  # it grows by what each needs
+            if entry := registry.lookup(kind, name, self.data.entry.domain):
+                names += [need for one in entry.options for need in one.of(self).needs(self) if need not in names]
+        return names
+
+    @property
+    def components(self) -> list[Entry]:
+        """Those that are installed. A stored run can be read without its plug-ins, and not run."""
+        found = (registry.lookup(kind, name, self.data.entry.domain) for kind, name in self.component_names)
+        return list(filter(None, found))
+
+    @property
+    def options(self) -> list[Options]:
+        return [kind.of(self) for entry in self.components for kind in entry.options]
 
     @model_validator(mode="before")
     @classmethod
@@ -61,7 +98,11 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _ = self.atomizer
-        if self.data.is_real_valued:
-            self.quantizer.check(self.data.chunk)
+        if self.data.is_generated and (self.data.path or self.data.test_path):
+            raise ValueError(f"data={self.data.name} reads no files. Add data=actions, data=cells or data=text.")
+        if "bias" in self.measures and self.analysis.bias.scorer is None:
+            raise ValueError("The measure bias needs a scorer. Set analysis.bias.scorer=ngram.")
+        complete(self)
+        for options in self.options:
+            options.check(self)
         return self

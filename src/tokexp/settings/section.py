@@ -1,9 +1,58 @@
+"""The two kinds of typed keys: a section of the config, and the options that a component brings to it."""
+
+import enum
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
 from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from tokexp.settings.run import Settings
 
 
 class Section(BaseModel):
-    """A group of keys. Each group has one schema for all its members, so that a sweep can cover several."""
-
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+
+class Role(enum.Enum):
+    """What shared code must know of a key. Write it as `Annotated[str, Role.PATH]`."""
+
+    PATH = enum.auto()  # names files: it is stored absolute, and a rerun may move it
+    NAME = enum.auto()  # with PATH: a value that is no local path is a name on the Hub
+    TEXT = enum.auto()  # never an interpolation, whatever it looks like
+    VERBATIM = enum.auto()  # with TEXT: taken as typed, since Hydra's grammar would drop its backslashes
+    SHAPING = enum.auto()  # a key of `data` that shapes the tokenizer, and not what is read
+
+
+class Options(Section):
+    """Keys that a component brings. Each field is the key `<group>.<field>`, and needs a default and a description.
+
+    A group takes the keys of all its members, so that one sweep can cover several.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    group: ClassVar[str]  # data, quantizer, tokenizer, encoder, or a measure's name
+
+    @classmethod
+    def of(cls, source: "Settings | Options") -> Self:
+        """From a run's settings, or from other options of the same group."""
+        section: Any = source if isinstance(source, Options) else getattr(source, cls.group, {})
+        return cls.model_validate(dict(section))
+
+    def reads(self, settings: "Settings") -> Iterable[str]:
+        """The fields that make a difference, with these settings. Setting another gets a warning."""
+        return type(self).model_fields
+
+    def needs(self, settings: "Settings") -> Iterable[tuple[str, str]]:
+        """The kinds and names of other components that these options bring into the run."""
+        return ()
+
+    def check(self, settings: "Settings") -> None:
+        """Raises ValueError for settings that no data could satisfy. It is called only where the component is used."""
+
+    @property
+    def reserved_ids(self) -> int:
+        """How many of the last ids of vocab_size are kept from the merges."""
+        return 0

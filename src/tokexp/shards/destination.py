@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tokexp.errors import InputError
+from tokexp.pipeline.components import atomizer_of
+from tokexp.settings.paths import path_values
+from tokexp.settings.schema import keys_with
+from tokexp.settings.section import Role
 from tokexp.sources.loading import input_paths
 from tokexp.store import layout
 from tokexp.store.bias import FOLDER as BIAS_FOLDER
@@ -18,13 +22,10 @@ _RUN_MARKS = {layout.PROVENANCE, layout.FAILURE, layout.PLAN, layout.JOB_LOCK, l
 
 def run_inputs(run: Run, others: Iterable[Any] = ()) -> list[Path]:
     """The local files behind the run's paths and the `others`. What is gone needs no protection."""
-    data, pretrained = run.settings.data, run.settings.tokenizer.path
-    found = []
-    if pretrained and Path(pretrained).exists():
-        from tokexp.text.pretrained.source import locate
-
-        with suppress(InputError):
-            found += locate(pretrained)
+    data, found = run.settings.data, []
+    if all(Path(str(value)).exists() for key in keys_with(Role.NAME) if (value := path_values(run.settings)[key])):
+        with suppress(InputError):  # a name on the Hub would be fetched
+            found += [file for files in atomizer_of(run.settings).files(run.settings).values() for file in files]
     for path in filter(None, (data.path, data.test_path, *others)):
         for entry in [path] if isinstance(path, str) else path:
             with suppress(InputError):
@@ -54,7 +55,9 @@ def check_destination(out: Path, inputs: Iterable[Path], *, overwrite: bool) -> 
         if any(place.is_relative_to(real) for place in places) or real.is_relative_to(places[0]):
             raise InputError(f"{out} overlaps the data in {path}, which is never overwritten. {fix}")
     for level in (real, *real.parents):
-        if level.name in (BIAS_FOLDER, "wandb") and any((level.parent / mark).exists() for mark in _RUN_MARKS):
+        if level.name in (BIAS_FOLDER, layout.MEASURES, "wandb") and any(
+            (level.parent / mark).exists() for mark in _RUN_MARKS
+        ):
             raise InputError(f"{out} is among the results of the run in {level.parent}. {fix}")
     if not real.exists() or not any(real.iterdir()):
         return real

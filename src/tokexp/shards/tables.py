@@ -3,27 +3,25 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokexp.actions.corpus import Cells, Episodes
-from tokexp.corpus import Corpus, Ends, ends_of, lengths_of, starts_of
+from tokexp.corpus import Corpus, Ends, lengths_of, starts_of
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
-from tokexp.settings.data import DataSettings
+from tokexp.settings import Settings
 from tokexp.shards.format import DEFAULT_FIELD, lengths_name
-from tokexp.text.corpus import Documents
 from tokexp.tokenizer.base import Tokenizer
-from tokexp.tokenizer.records import encode_records, locate_records
 
 
-def field_tables(tokenizer: Tokenizer, corpus: Corpus, data: DataSettings, field: str) -> Iterator[pl.DataFrame]:
-    details = None if isinstance(corpus, Documents) else _details(corpus, data)
+def field_tables(tokenizer: Tokenizer, corpus: Corpus, settings: Settings, field: str) -> Iterator[pl.DataFrame]:
+    domain = domain_of(settings.data)
+    details = domain.record_details(corpus, settings)
     if details is not None and field != DEFAULT_FIELD:
         details = details.rename(lambda name: f"{field}_{name}")
     done = 0
-    for block in encode_records(tokenizer, corpus, data):
-        table = pl.DataFrame({field: _lists(block.ids, block.ends), lengths_name(field): lengths_of(block.ends)})
+    for block in domain.records(tokenizer, corpus, settings):
+        table = pl.DataFrame({field: list_column(block.ids, block.ends), lengths_name(field): lengths_of(block.ends)})
         yield table if details is None else table.hstack(details.slice(done, len(block)))
         done += len(block)
 
@@ -48,25 +46,7 @@ def side_by_side(streams: Mapping[str, Iterator[pl.DataFrame]]) -> Iterator[pl.D
         done += count
 
 
-def _details(corpus: Episodes | Cells, data: DataSettings) -> pl.DataFrame:
-    episode, cuts = locate_records(corpus, data)
-    active = corpus.active[episode]
-    details = {
-        "episode": pl.Series(episode),
-        "start": pl.Series(cuts.first - cuts.episode_start),
-        "steps": pl.Series(cuts.steps),
-        "active_dims": _lists(np.nonzero(active)[1].astype(np.int32), ends_of(active.sum(axis=1))),
-    }
-    if isinstance(corpus, Episodes):
-        nested = pl.List(pl.List(pl.Float64))
-        if data.chunk is None:
-            details["context"] = pl.repeat(None, len(episode), dtype=nested, eager=True)
-        else:
-            details["context"] = pl.Series(corpus.values[cuts.context_rows()].astype(np.float64)).cast(nested)
-    return pl.DataFrame(details)
-
-
-def _lists(values: NDArray[Any], ends: Ends) -> pl.Series:
+def list_column(values: NDArray[Any], ends: Ends) -> pl.Series:
     bounds = pl.DataFrame({"start": starts_of(ends), "length": lengths_of(ends)})
     whole = pl.lit(pl.Series(values).implode()).first()
     return bounds.select(whole.list.slice("start", "length")).to_series()

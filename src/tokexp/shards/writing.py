@@ -2,8 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import sources
-from tokexp.actions.corpus import ABSENT, Episodes
 from tokexp.corpus import Corpus
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.files import atomic_file, atomic_folder
 from tokexp.pipeline.data import open_split
-from tokexp.settings import parse_settings
 from tokexp.settings.data import DataSettings
+from tokexp.settings.flat import amend, reading_values
 from tokexp.shards.destination import check_destination, run_inputs
 from tokexp.shards.format import DEFAULT_FIELD, RECORD, Header, lengths_name, shard_name
 from tokexp.shards.tables import field_tables, side_by_side
@@ -26,12 +25,9 @@ from tokexp.sources.loading import input_paths
 from tokexp.store import layout
 from tokexp.store.run import Run
 from tokexp.store.writer import checksum
-from tokexp.text.corpus import Documents
-from tokexp.text.readers.formats import has_fields
 
 SPLITS = ("@train", "@test")
 MOVED_KEYS = ("data.path", "data.test_path")  # overrides that go with the run's splits
-READING_KEYS = ("data.key", "data.columns", "data.episode_column", "data.unit")  # and those that go with files
 SHARD_TOKENS = 2**23
 SHARD_RECORDS = 2**20
 
@@ -54,10 +50,9 @@ def tokenize(
     overrides: Mapping[str, Any] | None = None,
 ) -> Written:
     overrides = dict(overrides or {})
-    allowed = MOVED_KEYS if source in SPLITS else READING_KEYS
+    allowed = MOVED_KEYS if source in SPLITS else _reading_keys(run)
     if unknown := overrides.keys() - set(allowed):
         raise InputError(f"{min(unknown)} does not apply to {source}, which takes only {', '.join(allowed)}.")
-    data = run.settings.data
     is_file = source not in SPLITS and (not source.startswith("@") or Path(source).exists())
     out = check_destination(out, run_inputs(run, [source] if is_file else overrides.values()), overwrite=overwrite)
     corpora = _read_files(run, source, fields, overrides) if is_file else _read_split(run, source, fields, overrides)
@@ -65,7 +60,7 @@ def tokenize(
     tokenizer = run.tokenizer()
     identity = "".join(checksum(run.folder / name)[:16] for name in (layout.TOKENIZER, layout.MERGES))
     header = Header(list(corpora), tokenizer.vocab_size, identity)
-    streams = {field: field_tables(tokenizer, corpus, data, field) for field, corpus in corpora.items()}
+    streams = {field: field_tables(tokenizer, corpus, run.settings, field) for field, corpus in corpora.items()}
     with atomic_folder(out, replace=overwrite) as folder:
         return write_shards(side_by_side(streams), header, folder)
 
@@ -121,40 +116,25 @@ def _read_split(run: Run, source: str, fields: Sequence[str], moved: dict[str, A
 
 
 def _read_files(run: Run, source: str, fields: Sequence[str], overrides: dict[str, Any]) -> dict[str, Corpus]:
-    values = run.settings.model_dump()
-    values["data"] |= {key.removeprefix("data."): value for key, value in overrides.items()}
-    data = parse_settings(values).data
+    data, tokenizer = amend(run.settings, overrides, []).data, run.tokenizer()
     if fields:
         _check_fields(fields, source, data)
     choices = {field: data.model_copy(update={"key": field, "columns": None}) for field in fields}
     corpora = {field: sources.read_corpus(source, own) for field, own in (choices or {DEFAULT_FIELD: data}).items()}
-    return {field: _widen(corpus, run) for field, corpus in corpora.items()}
+    conform = domain_of(data).conform
+    return {field: conform(corpus, tokenizer, lambda: open_split(run).train) for field, corpus in corpora.items()}
+
+
+def _reading_keys(run: Run) -> list[str]:
+    """The overrides that go with files."""
+    return [key for key in reading_values(run.settings) if key not in ("data.name", "data.holdout")]
 
 
 def _check_fields(fields: Sequence[str], source: str, data: DataSettings) -> None:
-    suffixes = ("", "_lengths", *(() if data.kind == "text" else ("_episode", "_start", "_steps", "_context")))
+    suffixes = ("", "_lengths", *(f"_{name}" for name in domain_of(data).detail_names))
     names = [RECORD, *(field + suffix for field in fields for suffix in suffixes)]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The shards would have two columns named {repeated}. Give each --field once, or rename it.")
     for path in input_paths(source, data):
-        if not (has_fields(path) if data.kind == "text" else path.suffix.lower() != ".npy"):
+        if not domain_of(data).has_fields(path):
             raise InputError(f"{path} has no fields. Leave out --field, or give files such as JSON Lines or Parquet.")
-
-
-def _widen(corpus: Corpus, run: Run) -> Corpus:
-    """Add absent dimensions to the data of a narrower robot, if the run was trained on such a robot too."""
-    if isinstance(corpus, Documents):
-        return corpus
-    tokenizer: Any = run.tokenizer()
-    is_real = isinstance(corpus, Episodes)
-    width, own = tokenizer.quantizer.width if is_real else len(tokenizer.bins), corpus.values.shape[1]
-    if own >= width:
-        return corpus
-    with suppress(InputError):  # without the training data, the tokenizer's own error stands
-        train = open_split(run).train
-        if not isinstance(train, Documents) and (train.active == (np.arange(width) < own)).all(axis=1).any():
-            padded: Any = np.pad(
-                corpus.values, [(0, 0), (0, width - own)], constant_values=np.nan if is_real else ABSENT
-            )
-            return replace(corpus, values=padded)
-    return corpus

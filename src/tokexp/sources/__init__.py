@@ -1,6 +1,5 @@
-"""Corpora from files, from memory or from a generator."""
+"""From the data settings to files, a corpus, its split and its fingerprint. A domain does the reading."""
 
-from tokexp.actions.readers.arrays import batch_from, cells_from, episodes_from
 from tokexp.sources.loading import fingerprint, load_split, read_corpus
 
-__all__ = ["batch_from", "cells_from", "episodes_from", "fingerprint", "load_split", "read_corpus"]
+__all__ = ["fingerprint", "load_split", "read_corpus"]

@@ -11,6 +11,7 @@ from tokexp.corpus import Ends
 from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.stages.base import Stage, StageInput, StageResult
+from tokexp.stages.options import MergeOptions, RolloutOptions
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def train_adjacent(
             sequences.weights,
             first_token=first_token,
             limit=limit,
-            min_count=settings.tokenizer.min_count,
+            min_count=MergeOptions.of(settings).min_count,
             max_atoms=sequences.max_atoms,
             never_merges=sequences.never_merges,
             threads=settings.thread_count,
@@ -69,13 +70,9 @@ def _run_greedy(given: StageInput[WeightedSequences]) -> StageResult:
 def _run_rollout(given: StageInput[WeightedSequences]) -> StageResult:
     # Here `lookahead` is the length of a trial, and caps no token.
     sequences = replace(given.atomized.material, max_atoms=None)
-    candidates = given.settings.tokenizer.candidates
+    candidates = RolloutOptions.of(given.settings).candidates
     return train_adjacent(sequences, given.next_token, given.settings, "rollout", candidates=candidates)
 
 
-ADJACENT = Stage(_run_greedy, reads=("tokenizer.min_count",), is_prefix_stable=lambda settings: True)
-ROLLOUT = Stage(
-    _run_rollout,
-    reads=("lookahead", "tokenizer.candidates", "tokenizer.min_count"),
-    is_prefix_stable=lambda settings: False,
-)
+ADJACENT = Stage(_run_greedy, is_prefix_stable=lambda settings: True, accepts=WeightedSequences)
+ROLLOUT = Stage(_run_rollout, reads=("lookahead",), accepts=WeightedSequences)

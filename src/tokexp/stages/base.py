@@ -54,7 +54,9 @@ def _accept(settings: Settings) -> None:
 @dataclass(frozen=True)
 class Stage:
     run: Callable[[StageInput[Any]], StageResult]
-    reads: tuple[str, ...]  # the dotted keys that make a difference to it
+    reads: tuple[str, ...] = ()  # the keys beside its own options that make a difference to it, such as lookahead
     # Whether, with these settings, a smaller vocab_size learns a prefix of what a larger one does.
-    is_prefix_stable: Callable[[Settings], bool]
+    is_prefix_stable: Callable[[Settings], bool] = lambda settings: False
     check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy
+    accepts: type = object  # the atomizer's material must be of this type
+    continues: bool = False  # whether it applies the merges of earlier stages first; if not, it can only be the first

@@ -71,7 +71,8 @@ def record_failure(job: Job, failure: Failure) -> None:
 def _discard_results(folder: Path) -> None:
     for path in (*(folder / name for name in _RESULTS), *folder.glob(f".*{PARTIAL_SUFFIX}")):
         path.unlink(missing_ok=True)
-    shutil.rmtree(folder / "bias", ignore_errors=True)
+    for name in ("bias", layout.MEASURES):
+        shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def require_unused(folder: Path, *, for_sweep: bool) -> None:
@@ -87,7 +88,7 @@ def require_unused(folder: Path, *, for_sweep: bool) -> None:
     elif (folder / OUTPUT_MARKER).exists():  # an attempt of ours that did not finish
         taken = []
     else:
-        names = (layout.CONFIG, layout.LOG, layout.FAILURE, "bias", "wandb", *_RESULTS)
+        names = (layout.CONFIG, layout.LOG, layout.FAILURE, layout.MEASURES, "bias", "wandb", *_RESULTS)
         taken = [folder / name for name in names if (folder / name).exists()]
     if taken:
         raise InputError(f"{taken[0]} exists and would be overwritten. Use another folder.")

@@ -4,24 +4,26 @@ from pathlib import Path
 
 import polars as pl
 
-from tokexp import files
 from tokexp.analysis.bias.result import FITS, RULES, Estimate
+from tokexp.measure import Measured
 from tokexp.store import layout
 from tokexp.store.run import Run
-from tokexp.store.writer import write_parquet
+from tokexp.store.writer import RunWriter
 
 FOLDER = "bias"
 SUMMARY = "estimate.json"
 EXTERNAL_PREFIX = "scores-"  # keeps a model's scores from taking the place of the run's own
 
 
+def as_measured(estimate: Estimate) -> Measured:
+    metrics = {key.removeprefix("analysis/"): value for key, value in estimate.metrics.items()}
+    summary = {"format_version": layout.FORMAT_VERSION, **estimate.metrics}
+    return Measured(metrics, {"rules": estimate.rules, "fits": estimate.fits}, {Path(SUMMARY).stem: summary})
+
+
 def write_estimate(run_folder: Path, name: str, estimate: Estimate) -> Path:
-    home = run_folder / FOLDER / name
-    with files.atomic_folder(home, replace=True) as folder:
-        write_parquet(folder / "rules.parquet", estimate.rules)
-        write_parquet(folder / "fits.parquet", estimate.fits)
-        files.write_json(folder / SUMMARY, {"format_version": layout.FORMAT_VERSION, **estimate.metrics})
-    return home
+    measured = as_measured(estimate)
+    return RunWriter(run_folder).write_folder(f"{FOLDER}/{name}", measured.tables, measured.documents)
 
 
 def read_estimates(run_folder: Path) -> dict[str, Estimate]:

@@ -7,13 +7,14 @@ from typing import Any
 from tokexp.errors import InputError, reading
 from tokexp.errors import damaged as damaged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks keys and records, and what stands in for each is its default
 
 CONFIG = "config.yaml"
 PROVENANCE = "provenance.json"
 TOKENIZER = "tokenizer.npz"
 MERGES = "merges.parquet"
 METRICS = "metrics.json"  # written last: its presence means that the run is whole
+MEASURES = "measures"  # a folder for each that gave tables
 FAILURE = "failure.json"
 LOG = "job.log"
 JOB_LOCK = ".job.lock"  # held while the job runs

@@ -66,7 +66,10 @@ class Plan(Section):
         )
 
     def save(self, folder: Path) -> None:
-        write_text(folder / layout.PLAN, self.model_dump_json() + "\n")
+        write_text(
+            folder / layout.PLAN,
+            self.model_copy(update={"format_version": layout.FORMAT_VERSION}).model_dump_json() + "\n",
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import yaml
 
 from tokexp import merges as merge_table
+from tokexp import registry
 from tokexp.bundle import Bundle
 from tokexp.errors import InputError, reading
 from tokexp.settings import Settings, parse_settings
@@ -107,7 +108,7 @@ class Run:
         with reading(path):
             if path.stat().st_size > MAX_CONFIG_BYTES:
                 raise ValueError(f"it is larger than {MAX_CONFIG_BYTES} bytes")
-            return parse_settings(yaml.load(path.read_bytes(), _PlainLoader))
+            return parse_settings(yaml.load(path.read_bytes(), _PlainLoader), allow_unknown_keys=True)
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -118,6 +119,41 @@ class Run:
         if not metrics or any(isinstance(value, list | dict) for value in metrics.values()):
             raise layout.damaged(self.folder / layout.METRICS, "it is not one flat object of metrics")
         return metrics
+
+    @property
+    def plugins(self) -> dict[str, dict[str, Any]]:
+        """By the package's name: its version, a hash of its code, and the components that the run used."""
+        return self._records("plugins")
+
+    @property
+    def measures(self) -> dict[str, dict[str, Any]]:
+        """By name: the metrics that it gave, which way its main ones are better, and its environment."""
+        return self._records("measures")
+
+    @property
+    def directions(self) -> dict[str, str]:
+        """The main metrics of its measures, each with min or max."""
+        better = [record.get("better") for record in self.measures.values()]
+        return {metric: way for one in better if isinstance(one, dict) for metric, way in one.items()}
+
+    def _records(self, key: str) -> dict[str, dict[str, Any]]:
+        records = self.provenance.get(key)
+        return (
+            {name: one for name, one in records.items() if isinstance(one, dict)} if isinstance(records, dict) else {}
+        )
+
+    def measure_table(self, measure: str, name: str, *required_columns: str) -> pl.DataFrame:
+        return self.table(f"{layout.MEASURES}/{measure}/{name}", *required_columns)
+
+    def require_plugins(self, kinds: tuple[str, ...] = ("",)) -> None:
+        """Those that brought a component of these kinds. They are only named here, and never imported by that name."""
+        installed = {package.name for package in registry.plugins(registry.entries())}
+        for name, record in self.plugins.items():
+            needed = [str(it) for it in record.get("components") or [] if str(it).startswith(kinds)]
+            if needed and name not in installed:
+                raise InputError(
+                    f"{self.folder} needs the {needed[0]} of the plug-in {name} {record.get('version')}. Install that."
+                )
 
     @property
     def merges(self) -> pl.DataFrame:
@@ -162,6 +198,7 @@ class Run:
 
     def tokenizer(self, threads: int | None = None) -> Tokenizer:
         self.require_intact_tokenizer()
+        self.require_plugins(("quantizer", "atomizer"))
         path = self.folder / layout.TOKENIZER
         bundle, merges = Bundle.load(path), merge_table.MergeTable.read(self.folder / layout.MERGES)
         with reading(path):

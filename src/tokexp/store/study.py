@@ -52,7 +52,8 @@ def varying_keys(runs: Sequence[Run]) -> list[str]:
     declared = list(dict.fromkeys(key for run in runs for key in run.swept_keys))
     if len({run.sweep_name for run in runs}) > 1:
         chosen = {key for run in runs for key in changed_from_defaults(run.settings)}
-        declared += [key for key in flatten(runs[0].settings) if key in chosen and key not in declared]
+        known = dict.fromkeys(key for run in runs for key in flatten(run.settings))
+        declared += [key for key in known if key in chosen and key not in declared]
     values = [flatten(run.settings) for run in runs]
     return [key for key in declared if len({json.dumps(one.get(key)) for one in values}) > 1]
 

@@ -45,6 +45,16 @@ class RunWriter:
     def write_json(self, name: str, value: object) -> None:
         files.write_json(self.folder / f"{name}.json", value)
 
+    def write_folder(self, name: str, tables: dict[str, pl.DataFrame], documents: dict[str, object]) -> Path:
+        if tables or documents:
+            with files.atomic_folder(self.folder / name, replace=True) as folder:
+                inner = RunWriter(folder)
+                for key, table in tables.items():
+                    inner.write_table(key, table)
+                for key, document in documents.items():
+                    inner.write_json(key, document)
+        return self.folder / name
+
     def write_tokenizer(self, parts: TokenizerParts, merges: pl.DataFrame) -> None:
         bundle = parts.to_bundle()
         Bundle(bundle.values | {"format_version": layout.FORMAT_VERSION}, bundle.arrays).save(
@@ -52,7 +62,7 @@ class RunWriter:
         )
         write_parquet(self.folder / layout.MERGES, merges)
 
-    def finish(self, job: Job, data_fingerprint: dict[str, str], metrics: Metrics) -> None:
+    def finish(self, job: Job, metrics: Metrics, **provenance_of_job: object) -> None:
         record = {
             "format_version": layout.FORMAT_VERSION,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -61,7 +71,7 @@ class RunWriter:
             "swept_keys": job.swept_keys,
             **provenance.software(),
             "machine": provenance.machine(),
-            "data_fingerprint": data_fingerprint,
+            **provenance_of_job,
             "checksums": {name: checksum(self.folder / name) for name in _CHECKED},
         }
         files.write_json(self.folder / layout.PROVENANCE, record)

@@ -14,6 +14,7 @@ from tokexp.store.run import Run
 _CIRCUMSTANCES = ("train/cached", "train/threads", "train/side_by_side")
 # Sums of floats may round differently on another processor. Integers and tables must be equal.
 _RELATIVE_TOLERANCE = 1e-9
+_STANDARD_ERRORS = 4
 _PATH = re.compile(r"/\S+")  # a cause may name files that have moved since
 
 
@@ -37,13 +38,13 @@ def first_difference(old: Run, new: Run) -> str | None:
 def what_changed(old: Run, new: Run) -> list[str]:
     changes = []
     then, now = flatten(old.settings), flatten(new.settings)
-    changes += [f"config: {key} was {then[key]!r} and is {now[key]!r}" for key in then if then[key] != now[key]]
+    changes += [f"config: {key} was {then[key]!r} and is {now.get(key)!r}" for key in then if then[key] != now.get(key)]
     if old.status == new.status == "finished":
         changes += [f"data: the files at {key}" for key in changed_keys(new.data_fingerprint, old.data_fingerprint)]
         if old.was_edited(layout.CONFIG):
             changes.append("config: config.yaml was edited after the run")
-        for key in ("version", "git_commit", "code_digest", "compiler", "libraries"):
-            if old.provenance.get(key) != new.provenance.get(key):
+        for key in ("version", "git_commit", "code_digest", "compiler", "libraries", "plugins"):
+            if (old.provenance.get(key) or None) != (new.provenance.get(key) or None):
                 changes.append(f"version: {key} was {old.provenance.get(key)} and is {new.provenance.get(key)}")
     return changes
 
@@ -61,12 +62,28 @@ def _table_difference(name: str, old: pl.DataFrame, new: pl.DataFrame) -> str | 
     return None if len(old) == len(new) else f"{name} had {len(old)} rows and has {len(new)}"
 
 
+def inexact_measures(old: Run, new: Run) -> list[str]:
+    """Those that ran on another processor or library, and so can agree only within their standard errors."""
+    now = new.measures
+    return [name for name, it in old.measures.items() if it.get("environment") != now.get(name, it).get("environment")]
+
+
 def _metric_difference(old: Run, new: Run) -> str | None:
+    inexact = {metric for name in inexact_measures(old, new) for metric in old.measures[name].get("metrics") or []}
     for name, then in old.metrics.items():
         now = new.metrics.get(name)
-        if is_result(name) and not _same(then, now):
+        is_same = _within_error(name, old, new) if name in inexact else _same(then, now)
+        if is_result(name) and not is_same:
             return f"metric {name} was {then!r} and is {now!r}"
     return None
+
+
+def _within_error(name: str, old: Run, new: Run) -> bool:
+    """A metric with no standard error cannot be compared this way, and passes if it is still there."""
+    then, now, *errors = (run.metrics.get(key) for key in (name, f"{name}_stderr") for run in (old, new))
+    if isinstance(then, float) and isinstance(now, float) and all(isinstance(error, float) for error in errors):
+        return _same(then, now) or abs(then - now) <= _STANDARD_ERRORS * math.hypot(*map(float, errors))  # type: ignore[arg-type]
+    return name in new.metrics
 
 
 def _same(then: object, now: object) -> bool:

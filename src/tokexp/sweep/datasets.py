@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from tokexp.errors import InputError
 from tokexp.pipeline.data import changed_keys, fingerprint
 from tokexp.settings import Settings
+from tokexp.settings.flat import reading_values
 from tokexp.settings.paths import PathValue, path_values, relocate
 from tokexp.store.run import Run
 
@@ -16,8 +17,8 @@ Places = Mapping[str, Sequence[PathValue]]  # for each path key, where its files
 
 def data_identity(settings: Settings) -> str:
     """Jobs that share it must find the same fingerprint."""
-    data = settings.data
-    return json.dumps([data.name, data.key, data.columns, data.episode_column, path_values(settings)])
+    reading = {key: value for key, value in reading_values(settings).items() if key != "data.holdout"}
+    return json.dumps([reading, path_values(settings)])
 
 
 def pin_data(waiting: Sequence[Settings], finished: Sequence[Run], *, must_exist: bool) -> Fingerprints:

@@ -13,6 +13,7 @@ def settings_to_repeat(runs: Sequence[Run], places: Places, *, allow_changed_dat
     found: dict[str, dict[str, PathValue]] = {}
     for run in (run for run in runs if run.status == "finished"):
         _ = run.metrics, run.merges, run.extraction  # damage is reported before the work, not after it
+        run.require_plugins()
         if (identity := data_identity(run.settings)) not in found:
             found[identity] = locate(run, places, allow_changed_data=allow_changed_data)
     moved = [relocate(run.settings, found.get(data_identity(run.settings), {})) for run in runs]

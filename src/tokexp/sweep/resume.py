@@ -10,8 +10,10 @@ from typing import Any
 
 from tokexp.errors import InputError
 from tokexp.settings import Settings
-from tokexp.settings.flat import amend, flatten
-from tokexp.settings.paths import PATH_KEYS, relocate, with_absolute_paths
+from tokexp.settings.flat import ChoiceValues, amend, flatten
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.paths import path_keys, relocate, with_absolute_paths
+from tokexp.settings.schema import dotted
 from tokexp.store import attempt, layout
 from tokexp.store.plan import GridPoint, Plan, require_job_count
 from tokexp.store.run import Run
@@ -25,14 +27,14 @@ from tokexp.sweep.schedule import check_grid
 Axes = Mapping[str, Sequence[Any]]
 
 
-def resume_sweep(folder: Path, axes: Axes, launcher: Launcher, worker: Worker) -> None:
+def resume_sweep(folder: Path, axes: Axes, values_of: ChoiceValues, launcher: Launcher, worker: Worker) -> None:
     Plan.load(folder)  # before the lock, which would create a mistyped folder
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         stored = Plan.load(folder)
         runs = planned_runs(folder, stored)
         for run in runs:
             _require_undamaged(run)
-        plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)})
+        plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)}, values_of)
         runs = planned_runs(folder, plan)
         plan = _apply_to_waiting(plan, runs, {key: values for key, values in axes.items() if not _is_axis(key)})
         added = [point.settings for point in plan.points[len(stored.points) :]]
@@ -46,7 +48,20 @@ def resume_sweep(folder: Path, axes: Axes, launcher: Launcher, worker: Worker) -
         complete_sweep(folder, plan, pins, launcher, worker)
 
 
-def extend(plan: Plan, axes: Axes) -> Plan:
+def stored_choices(plan: Plan) -> dict[tuple[str, str], dict[str, Any]]:
+    """What each of the user's own files set in this sweep, so that going on with it does not need them."""
+    choices: dict[tuple[str, str], dict[str, Any]] = {}
+    for point in plan.points:
+        for group in GROUPS:
+            section = getattr(point.settings, group)
+            if section.choice != section.name:
+                values = dotted({group: section.model_dump()})
+                unchosen = {key: value for key, value in values if key not in point.chosen_keys}
+                choices.setdefault((group, section.choice), unchosen)
+    return choices
+
+
+def extend(plan: Plan, axes: Axes, values_of: ChoiceValues) -> Plan:
     """Each stored point again with each combination of the new values, unless the sweep already has that."""
     if not axes:
         return plan
@@ -55,7 +70,7 @@ def extend(plan: Plan, axes: Axes) -> Plan:
     for combination in itertools.product(*axes.values()):
         changes = dict(zip(axes, combination, strict=True))
         for point in plan.points:
-            settings = with_absolute_paths(amend(point.settings, changes, point.chosen_keys))
+            settings = with_absolute_paths(amend(point.settings, changes, point.chosen_keys, values_of))
             if (position := _grid_position(settings)) not in known:
                 known.add(position)
                 points.append(GridPoint(settings=settings, chosen_keys=sorted({*point.chosen_keys, *changes})))
@@ -94,7 +109,7 @@ def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:
 
 def _follow_moved_data(plan: Plan, runs: Sequence[Run], axes: Axes) -> Plan:
     """A path that holds the very data of finished jobs is its new place. Any other path is a new grid point."""
-    places = {key: values for key, values in axes.items() if key in PATH_KEYS}
+    places = {key: values for key, values in axes.items() if key in path_keys()}
     finished = {data_identity(run.settings): run for run in runs if places and run.status == "finished"}
     moves = {}
     for identity, run in finished.items():

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from tokexp.pipeline.checks import check_settings, ignores, is_prefix_stable, warn_of_idle_keys
 from tokexp.pipeline.reuse import training_identity
 from tokexp.settings import Settings
+from tokexp.settings.flat import reading_values
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.paths import path_values
 from tokexp.store.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -28,17 +31,16 @@ def waves(plan: Plan, numbers: Sequence[int]) -> list[list[int]]:
     for number in sorted(numbers, key=lambda number: -plan.points[number].settings.training_limit):
         settings = plan.points[number].settings
         reuses = plan.may_use_cache and settings.cache and settings.repeats == 1 and "threads" not in plan.swept_keys
-        shared = [training_identity(settings), settings.data.model_dump(), settings.seed, settings.tokenizer.path]
+        shared = [training_identity(settings), reading_values(settings), settings.seed, path_values(settings)]
         leaders.setdefault(json.dumps(shared) if reuses and is_prefix_stable(settings) else str(number), number)
     first = set(leaders.values())
     return [wave for wave in (sorted(first), sorted(set(numbers) - first)) if wave]
 
 
 def _blind_to(settings: Settings, key: str) -> str:
-    if key.startswith("encoder.") and settings.data.is_real_valued and settings.encoder.name != "search":
-        return f"encoder={settings.encoder.name}"
-    if key.startswith(("quantizer.", "encoder.")) and settings.data.is_real_valued:
-        return f"quantizer={settings.quantizer.name}"
-    if key == "lookahead" or key.startswith("tokenizer."):
-        return f"tokenizer={settings.tokenizer.name}"
-    return f"data={settings.data.name}"
+    """The choice that makes the key idle."""
+    group = "tokenizer" if key == "lookahead" else key.partition(".")[0]
+    if group not in GROUPS:
+        return f"measures=[{','.join(settings.measures)}]"
+    group = next(one for one in (group, "quantizer", "data") if one != key and not ignores(settings, one))
+    return f"{group}={getattr(settings, group).choice}"

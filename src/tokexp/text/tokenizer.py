@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp._native import text as native
 from tokexp.bundle import Bundle
-from tokexp.corpus import IdSequences, ends_of, starts_of
+from tokexp.corpus import IdSequences, ends_of, join_blocks, starts_of
 from tokexp.errors import InputError
-from tokexp.merges import Merges, MergeTable
+from tokexp.merges import PHRASE_STAGE, Merges, MergeTable
 from tokexp.text.corpus import Documents, TextBlock, utf8
-from tokexp.text.families.phrases import PHRASE_STAGE
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.spelling import MAX_ID, readable, spell
 from tokexp.tokenizer.base import Tokenizer
@@ -88,8 +87,6 @@ class TextTokenizer(Tokenizer):
 
     def encode_lines(self, documents: Documents, threads: int | None) -> IdSequences:
         """The whole corpus, one sequence a line: what phrases are learned from."""
-        from tokexp.tokenizer.records import join_blocks  # it imports the quantizers
-
         self.threads = threads
         lines = (self.encode_block(block, by_line=True) for block in documents.blocks())
         return join_blocks(lines, _HELD_BYTES_PER_ID, "Holding every line for tokenizer.phrase_from")

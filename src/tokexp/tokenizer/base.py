@@ -5,10 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences
+from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
@@ -53,6 +55,14 @@ class Tokenizer(ABC):
     def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         """Readable forms of tokens. `merges` is the run's whole table, so they may lie past the cutoff."""
 
+    def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> Tokenizer:
+        """This tokenizer with a fitted quantizer in front of it."""
+        raise InputError(f"{type(self).__name__} takes no quantized values.")
+
+    def vocabulary(self) -> pl.DataFrame | None:
+        """A table of the ids for the run folder, where the merges do not say all."""
+        return None
+
 
 def _accept(settings: Settings) -> None:
     pass
@@ -60,9 +70,11 @@ def _accept(settings: Settings) -> None:
 
 @dataclass(frozen=True)
 class Atomizer:
-    # Fits the alphabet to the training corpus: Cells or Documents.
+    # Fits the alphabet to the training corpus, as its domain prepared it.
     atomize: Callable[[Any, Settings], Atomized[Any]]
     # From the alphabet and the merges below the cutoff. Both may come from a damaged file: it checks them.
     build: Callable[[Bundle, MergeTable], Tokenizer]
-    reads: tuple[str, ...] = ()  # the dotted keys that make a difference to it
+    reads: tuple[str, ...] = ()  # the keys beside its own options that make a difference to it
     check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy
+    material: type = object  # of what it hands to the stages
+    files: Callable[[Settings], dict[str, list[Path]]] = lambda settings: {}  # that it reads, by their key

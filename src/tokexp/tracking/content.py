@@ -23,7 +23,7 @@ CURVE_AXIS = "curve/vocab_size"
 _ARTIFACT_FILES = (layout.CONFIG, layout.PROVENANCE, layout.METRICS, layout.TOKENIZER, layout.MERGES)
 _ARTIFACT_EXTRAS = (
     *("extraction.parquet", "curve.parquet", "usage.parquet", "vocabulary.parquet"),
-    *("sample.json", "profile.json", BIAS_FILES),
+    *("sample.json", "profile.json", BIAS_FILES, f"{layout.MEASURES}/*/*"),
 )
 
 
@@ -59,6 +59,10 @@ class Results:
             metrics |= {f"bias/{name}/{key}": estimate.fits[key][0] for key in ("estimate", "stderr", "reason")}
             tables[f"bias/{name}/fits"] = estimate.fits
             tables[f"bias/{name}/rules"] = nearest_rules(estimate.rules, cutoff, TABLE_ROWS)
+        for path in sorted((run.folder / layout.MEASURES).glob("[!.]*/*.parquet")):
+            tables[f"{path.parent.name}/{path.stem}_table"] = run.measure_table(path.parent.name, path.stem).head(
+                TABLE_ROWS
+            )
         curve = _thinned(run.curve).rename(lambda name: f"curve/{name}").to_dicts()
         return cls(run, curve, {key: value for key, value in metrics.items() if value is not None}, tables)
 

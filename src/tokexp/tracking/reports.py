@@ -10,7 +10,7 @@ from tokexp.report.panels import Card
 from tokexp.report.results import Dataset, Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.wording import count, shortened
-from tokexp.settings.compose import GROUPS
+from tokexp.settings.groups import GROUPS
 from tokexp.settings.tracking import WandbSettings
 from tokexp.tracking import session
 from tokexp.tracking.content import CURVE_AXIS
@@ -76,12 +76,16 @@ def _panels(wr: Any, study: Study, dataset: Dataset) -> list[Any]:
         return any(job.number(metric) is not None for job in dataset.jobs)
 
     def column(key: str) -> Any:
-        return wr.SummaryMetric(key) if "/" in key else wr.Config(f"{key}.name" if key in GROUPS else key)
+        if key in GROUPS:  # runs of format 1 were logged without their choice
+            sections = [getattr(job.run.settings, key) for job in dataset.jobs]
+            key += ".name" if all(section.choice == section.name for section in sections) else ".choice"
+        return wr.SummaryMetric(key) if "/" in key else wr.Config(key)
 
-    tokens = f"{split}/tokens" if dataset.is_text else f"{split}/tokens_per_step"
-    compression = "bytes_per_token" if dataset.is_text else "compression"
+    rate = f"{split}/tokens_per_{dataset.view.unit}"
+    tokens, compression = rate if has(rate) else f"{split}/tokens", dataset.view.trends[0].metric
     pairs = [(cost, tokens) for cost in ("train/vocab_size", f"{split}/rmse", f"{split}/max_error", "train/seconds")]
     pairs += [("train/vocab_size", y) for y in (f"{split}/{compression}", f"{split}/fertility", "analysis/bias")]
+    pairs += [(tokens, metric) for metric in dataset.directions]
     pairs.append((f"train/{compression}", f"test/{compression}"))
     if "threads" in study.keys:
         pairs.append(("train/threads", "train/seconds"))

@@ -12,9 +12,9 @@ from tokexp import merges as merge_table
 from tokexp.actions.corpus import Cells
 from tokexp.actions.families.flat import ATOMIZER
 from tokexp.bundle import Bundle
+from tokexp.compose import make_settings
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
-from tokexp.settings import make_settings
 from tokexp.stages.base import StageInput
 from tokexp.tokenizer.registry import find_stage
 

@@ -6,34 +6,32 @@ from hypothesis import strategies as st
 
 from reference import actions as twin
 from support.actions import QUANTIZERS, walks
-from tokexp import sources
 from tokexp.actions import quantizers
 from tokexp.actions.corpus import Cells
 from tokexp.actions.quantizers.chunks import cut
 from tokexp.actions.quantizers.fitting import units_of
 from tokexp.actions.quantizers.quantizer import Quantizer
+from tokexp.actions.readers.arrays import episodes_from
 from tokexp.bundle import Bundle
+from tokexp.compose import make_settings
 from tokexp.corpus import ends_of, pieces
 from tokexp.errors import InputError
-from tokexp.settings import make_settings
 
 
 def fit(episodes, chunk=None, name="delta", **options):
     keys = {f"quantizer.{key}": value for key, value in options.items()}
-    return quantizers.fit(
-        sources.episodes_from(episodes), make_settings({"quantizer": name, "data.chunk": chunk} | keys)
-    )
+    return quantizers.fit(episodes_from(episodes), make_settings({"quantizer": name, "data.chunk": chunk} | keys))
 
 
 def chunks_of(quantizer, episodes):
-    return next(cut(sources.episodes_from(episodes), quantizer.start, quantizer.chunk))
+    return next(cut(episodes_from(episodes), quantizer.start, quantizer.chunk))
 
 
 def test_units():
     ramp = np.arange(101.0)
     spike = np.where(ramp == 7, 40, 0)
     values = np.stack([ramp, spike, np.full(101, 3.0), np.full(101, np.nan)], axis=1)
-    assert units_of(sources.episodes_from([values])).tolist() == [49, 2, 1, 1]
+    assert units_of(episodes_from([values])).tolist() == [49, 2, 1, 1]
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=4), st.integers(1, 6), st.integers(1, 8))
@@ -46,7 +44,7 @@ def test_chunks_and_contexts_agree_with_plain_slicing(lengths, chunk, stride):
             expected.append(episode[rows, 0].tolist())
             if first + chunk >= len(episode):
                 break
-    found = next(cut(sources.episodes_from(episodes), np.zeros(1), chunk, stride))
+    found = next(cut(episodes_from(episodes), np.zeros(1), chunk, stride))
     assert np.hstack([found.context[:, :, 0], found.values.reshape(-1, chunk)]).tolist() == expected
 
 

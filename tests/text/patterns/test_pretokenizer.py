@@ -13,8 +13,8 @@ from reference import text as twin
 from support.text import FRAGMENTS, corpora
 from tokexp import InputError
 from tokexp._native import text as native
-from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns import marking as patterns
 from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.pretokenizer import WHITESPACE, Pretokenizer

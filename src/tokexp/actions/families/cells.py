@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.actions.corpus import Cells
+from tokexp.actions.options import EncoderSettings
 from tokexp.actions.sampling import Cursor, check_steps
 from tokexp.arrays import as_array
+from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges
@@ -124,6 +126,11 @@ class CellTokenizer(Tokenizer):
         ends = ends_of([len(one) for one in cells])
         limits.require_memory(48 * int(ends[-1]), "Listing the tokens' cells", "Lower lookahead or vocab_size.")
         return native.Shapes(np.concatenate(cells), ends, self.bins.tolist(), self.tokens_are_runs)
+
+    def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> Tokenizer:
+        from tokexp.actions.tokenizer import build_action_tokenizer  # which imports this module
+
+        return build_action_tokenizer(quantizer, self, EncoderSettings.model_validate(encoder))
 
     def encode_corpus(self, corpus: Cells) -> Iterator[IdSequences]:
         yield self.encode_cells(corpus)

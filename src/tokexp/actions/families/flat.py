@@ -81,4 +81,4 @@ def _build(alphabet: Bundle, merges: Merges) -> FlatTokenizer:
     return FlatTokenizer(bins, merges)
 
 
-ATOMIZER = Atomizer(_atomize, _build, reads=("lookahead",))
+ATOMIZER = Atomizer(_atomize, _build, reads=("lookahead",), material=WeightedSequences)

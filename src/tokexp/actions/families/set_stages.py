@@ -11,11 +11,13 @@ from tokexp import limits, merges
 from tokexp._native import set_bpe as native
 from tokexp.actions.corpus import Cells
 from tokexp.actions.families import set_memory
+from tokexp.actions.options import TemporalOptions
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
 from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.stages.base import Stage, StageInput, StageResult
+from tokexp.stages.options import MergeOptions
 
 
 def rule_rows(table: merges.Merges) -> NDArray[np.int64]:
@@ -31,7 +33,7 @@ def _live_tokens(given: StageInput[Cells]) -> int:
 
 def _run_spatial(given: StageInput[Cells]) -> StageResult:
     settings, atoms, cells = given.settings, given.atomized.atom_count, given.atomized.material
-    limit = settings.tokenizer.spatial_vocab_size
+    limit = TemporalOptions.of(settings).spatial_vocab_size
     if given.is_last:
         limit = settings.training_limit
     elif limit is None:
@@ -69,7 +71,7 @@ def _train(
         f"The {stage} stage",
         "Train on fewer steps, or lower vocab_size, lookahead or threads.",
     )
-    options = native.Options(limit, min(settings.tokenizer.min_count, 2**62), threads, cores)
+    options = native.Options(limit, min(MergeOptions.of(settings).min_count, 2**62), threads, cores)
     with progress_bar(f"{stage} merges", limit - given.next_token) as progress:
         rows, stop_reason, team_size, counters = train(
             cells.values, cells.ends, cells.bins, rule_rows(given.merges), options, progress
@@ -89,7 +91,7 @@ def _lookahead(settings: Settings) -> int:
 
 def _check_temporal(settings: Settings) -> None:
     _lookahead(settings)
-    spatial_size = settings.tokenizer.spatial_vocab_size
+    spatial_size = TemporalOptions.of(settings).spatial_vocab_size
     if spatial_size is not None and spatial_size > settings.vocab_size:
         raise InputError(
             f"tokenizer.spatial_vocab_size={spatial_size} is above vocab_size={settings.vocab_size}, of which it is "
@@ -99,10 +101,12 @@ def _check_temporal(settings: Settings) -> None:
 
 # Alone, the spatial stage takes the whole vocabulary. So spatial_vocab_size belongs to the temporal stage: it says
 # where that begins, and by default this moves with vocab_size.
-SPATIAL = Stage(_run_spatial, reads=("tokenizer.min_count",), is_prefix_stable=lambda settings: True)
+SPATIAL = Stage(_run_spatial, is_prefix_stable=lambda settings: True, accepts=Cells)
 TEMPORAL = Stage(
     _run_temporal,
-    reads=("lookahead", "tokenizer.min_count", "tokenizer.spatial_vocab_size"),
-    is_prefix_stable=lambda settings: settings.tokenizer.spatial_vocab_size is not None,
+    reads=("lookahead",),
+    is_prefix_stable=lambda settings: TemporalOptions.of(settings).spatial_vocab_size is not None,
     check=_check_temporal,
+    accepts=Cells,
+    continues=True,
 )

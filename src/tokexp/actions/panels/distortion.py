@@ -14,7 +14,7 @@ _FAST = ("fast", "flat_bpe", "merges")
 
 
 def rate_distortion(dataset: Dataset) -> Section:
-    if not (dataset.is_real_valued and any(key.startswith(("quantizer", "encoder")) for key in dataset.keys)):
+    if not any(key.startswith(("quantizer", "encoder")) for key in dataset.keys):
         return Section("Rate and distortion", [])
     is_whole = all(setting.spread(f"{dataset.split}/whole_tokens_per_step") for setting in dataset.settings)
     prefix = f"{dataset.split}/{'whole_' if is_whole else ''}"

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.options import StepData
 from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
-from tokexp.settings.data import DataSettings
 
 Floats = NDArray[np.float64]
 CONTEXT_STEPS = 2  # as many as a difference of order 2 looks back
@@ -90,7 +90,7 @@ def cut(episodes: Episodes, start: Floats, chunk: int | None, stride: int | None
         yield Chunks(values, ends_of(cuts.length), context, cuts.steps)
 
 
-def chunk_cells(cells: Cells, data: DataSettings, training: bool) -> Cells:
+def chunk_cells(cells: Cells, data: StepData, training: bool) -> Cells:
     """Training chunks start every data.stride steps; others do not overlap."""
     if data.chunk is None:
         return cells

@@ -3,15 +3,15 @@
 Differences of whole numbers are exact, so this is the same as predicting from the decoded past: errors never add up.
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.actions.options import DeltaOptions, EncoderSettings, GridOptions
 from tokexp.actions.quantizers.chunks import Chunks, Floats, places_in
+from tokexp.actions.quantizers.transform import ROUNDING, Frame, Levels, SearchGoal, Transform
 from tokexp.corpus import Ends, lengths_of, starts_of
-
-Levels = NDArray[np.int64]
 
 # Where floats are too coarse for the grid, a value's point is its own bit pattern, counted on from here.
 _FAR = 2**51
@@ -19,13 +19,24 @@ _LARGEST = np.finfo(np.float64).max
 _LARGEST_BITS = int(_LARGEST.view(np.int64))
 _FINE = 2**26  # up to this many spacings from zero, neighbouring points decode without noticeable rounding
 _ROUNDING = 1e-9  # the share of the tolerance that float rounding may add to it
+_SEARCH_MARGIN = 0.5
+_TIE_BREAK = 1e-3  # the tokens that an error of one tolerance, squared, counts for where any such error is allowed
 
 
-@dataclass(frozen=True)
-class Differences:
-    order: int  # 0 is the uniform quantizer
-    spacing: Floats  # [D], in the data's own units
-    start: Floats  # [D]
+class Differences(Transform[GridOptions]):
+    def __init__(self, options: GridOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
+        super().__init__(options, frame, arrays)
+        self.order = options.order if isinstance(options, DeltaOptions) else 0
+        self.spacing = frame.spacing(options.spacing, "Lower quantizer.tolerance")
+
+    def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
+        largest, tolerance = np.nanmax(error), self.options.tolerance
+        is_kept = largest <= tolerance * (1 + ROUNDING)
+        return None if is_kept else f"A decoded value is off by {largest:g}, past the tolerance of {tolerance}."
+
+    def search_goal(self, encoder: EncoderSettings) -> SearchGoal:
+        radius = 1 / self.options.grid
+        return SearchGoal(radius, _TIE_BREAK / radius**2, _SEARCH_MARGIN, self.order)
 
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
         """The levels, and what rounding left over in grid spacings: NaN where a search must not move a value."""
@@ -67,7 +78,7 @@ class Differences:
     def _origin(self, context: Floats, ends: Ends) -> Floats:
         """What levels of zero decode to."""
         if self.order == 0:
-            return self.start
+            return self.frame.start
         if self.order == 1 and len(ends) == 1:
             return context[:, -1]  # broadcasts over the steps
         lengths = lengths_of(ends)
@@ -76,3 +87,9 @@ class Differences:
             return last
         velocity = np.repeat(context[:, -1] - context[:, -2], lengths, axis=0)
         return last + velocity * (places_in(ends) + 1)[:, None]
+
+
+class Uniform(Differences):
+    """Differences of order 0."""
+
+    uses_context = False

@@ -1,6 +1,6 @@
 """Fits a quantizer to training episodes. Nothing here depends on the vocabulary's size or the family."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,31 +9,28 @@ from numpy.typing import NDArray
 
 from tokexp._native.actions import JUMP_DIGITS
 from tokexp.actions.corpus import Cells, Episodes
-from tokexp.actions.quantizers.axes import sparse_rotation, time_basis
-from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, cut
-from tokexp.actions.quantizers.quantizer import Layout, Quantizer, Transform, make_cosines, make_transform
+from tokexp.actions.options import QuantizerOptions, StepData
+from tokexp.actions.quantizers.chunks import Cuts, Floats, cut
+from tokexp.actions.quantizers.quantizer import Layout, Quantizer, transform_class
+from tokexp.actions.quantizers.transform import Blocks, Frame, Transform
 from tokexp.bundle import Bundle
 from tokexp.corpus import ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
 from tokexp.settings import Settings
-from tokexp.settings.quantizer import QuantizerSettings
-
-Blocks = Callable[[], Iterator[Chunks]]
 
 
 def fit(episodes: Episodes, settings: Settings) -> tuple[Bundle, Cells]:
     """The quantizer's state, and the cells of the training chunks."""
-    options, chunk, width = settings.quantizer, settings.data.chunk, episodes.values.shape[1]
-    Cuts.of(episodes.ends, chunk, settings.data.stride).require_memory(width * 8)
-    arrays: dict[str, NDArray[Any]] = {"unit": units_of(episodes), "start": _start_of(episodes, options)}
-    blocks: Blocks = partial(cut, episodes, arrays["start"], chunk, settings.data.stride)
-    if options.is_dct and options.learn_basis:
-        arrays["basis"] = time_basis(map(make_cosines(options, chunk, arrays).moves, blocks()))
-    if options.is_dct and options.rotate:
-        arrays["rotation"] = sparse_rotation(map(make_cosines(options, chunk, arrays).coefficients, blocks()))
-    transform, layout = make_transform(options, chunk, arrays), Layout(options.layout, chunk or 0, width)
+    options, data = QuantizerOptions.chosen(settings.quantizer), StepData.of(settings)
+    kind, chunk, width = transform_class(options), data.chunk, episodes.values.shape[1]
+    Cuts.of(episodes.ends, chunk, data.stride).require_memory(width * 8)
+    frame = Frame(chunk, units_of(episodes), _start_of(episodes, kind.uses_context))
+    blocks: Blocks = partial(cut, episodes, frame.start, chunk, data.stride)
+    fitted = kind.fit(options, frame, blocks)
+    transform, layout = kind(options, frame, fitted), Layout(options.layout, chunk or 0, width)
+    arrays: dict[str, NDArray[Any]] = {"unit": frame.unit, "start": frame.start, **fitted}
     arrays["low"], arrays["width"] = _usual_levels(options, transform, layout, blocks)
-    state = Bundle({"settings": options.model_dump(), "chunk": chunk}, arrays)
+    state = Bundle({"settings": options.model_dump(include=set(type(options).model_fields)), "chunk": chunk}, arrays)
     quantizer = Quantizer(state)
     parts = [quantizer.quantize(chunks) for chunks in blocks()]
     ends = ends_of(np.concatenate([lengths_of(part.ends) for part in parts]))
@@ -55,14 +52,14 @@ def units_of(episodes: Episodes) -> Floats:
     return np.where(unit > 0, unit, 1.0)
 
 
-def _start_of(episodes: Episodes, options: QuantizerSettings) -> Floats:
-    """The usual starting pose; for `uniform`, which looks at no context, the usual value."""
-    values = episodes.values if options.name == "uniform" else episodes.values[starts_of(episodes.ends)]
+def _start_of(episodes: Episodes, uses_context: bool) -> Floats:
+    """The usual starting pose; for a quantizer that looks at no context, the usual value."""
+    values = episodes.values[starts_of(episodes.ends)] if uses_context else episodes.values
     return np.array([np.quantile(one, 0.5, method="lower") for one in _present(values)])
 
 
 def _usual_levels(
-    options: QuantizerSettings, transform: Transform, layout: Layout, blocks: Blocks
+    options: QuantizerOptions, transform: Transform[Any], layout: Layout, blocks: Blocks
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each column's lowest ordinary level and their number. Levels beyond are written as jumps."""
     columns = layout.columns

@@ -6,40 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp import limits
+from tokexp import limits, registry
 from tokexp._native.actions import JUMP_DIGITS, Alphabet
 from tokexp.actions.corpus import Cells
+from tokexp.actions.options import QuantizerOptions
 from tokexp.actions.quantizers.chunks import Chunks, Floats
-from tokexp.actions.quantizers.cosines import Cosines, dct_basis
-from tokexp.actions.quantizers.differences import Differences, Levels
+from tokexp.actions.quantizers.transform import Frame, Levels, Transform
 from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, lengths_of
 from tokexp.errors import InputError
-from tokexp.settings.quantizer import QuantizerSettings
-
-Transform = Differences | Cosines
 
 
-def _spacing(settings: QuantizerSettings, unit: Floats) -> Floats:
-    """In the data's own units."""
-    with np.errstate(over="ignore"):
-        spacing = unit * settings.spacing
-    if (endless := np.flatnonzero(np.isinf(spacing))).size:  # every value would decode to NaN
-        fix = "Raise quantizer.scale" if settings.is_dct and settings.scale else "Lower quantizer.tolerance"
-        raise InputError(f"The grid of dimension {endless[0]} is wider than a float can hold. {fix}.")
-    return spacing
-
-
-def make_cosines(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Cosines:
-    basis = arrays["basis"] if "basis" in arrays else dct_basis(chunk or 0)
-    return Cosines(_spacing(settings, arrays["unit"]), basis, arrays.get("rotation"))
-
-
-def make_transform(settings: QuantizerSettings, chunk: int | None, arrays: dict[str, NDArray[Any]]) -> Transform:
-    if settings.is_dct:
-        return make_cosines(settings, chunk, arrays)
-    order = settings.order if settings.name == "delta" else 0
-    return Differences(order, _spacing(settings, arrays["unit"]), arrays["start"])
+def transform_class(options: QuantizerOptions) -> type[Transform[Any]]:
+    kind: type[Transform[Any]] = registry.find("quantizer", options.name)
+    return kind
 
 
 @dataclass(frozen=True)
@@ -76,18 +56,20 @@ class Layout:
 class Quantizer:
     def __init__(self, state: Bundle) -> None:
         """`state` may come from a damaged file."""
+        self.state, arrays = state, state.arrays
         try:
-            self.settings = QuantizerSettings.model_validate(state.values["settings"])
-            self.chunk: int | None = state.values["chunk"]
-            self.settings.check(self.chunk)
-            _check_arrays(self.settings, self.chunk, state.arrays)
+            self.settings = QuantizerOptions.chosen(state.values["settings"])
+            kind = transform_class(self.settings)
+            frame = Frame(state.values["chunk"], arrays["unit"], arrays["start"])
+            _check_state(self.settings, frame, arrays)
+        except registry.NotRegistered:
+            raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The quantizer is damaged ({error}). Restore the run folder from a copy.") from error
-        self.state, arrays = state, state.arrays
-        self.unit: Floats = arrays["unit"]  # one normalised unit of each dimension
-        self.start: Floats = arrays["start"]  # stands in for a missing context
-        self.width = len(self.unit)
-        self.transform = make_transform(self.settings, self.chunk, arrays)
+        self.chunk, self.unit, self.start, self.width = frame.chunk, frame.unit, frame.start, len(frame.unit)
+        self.transform = kind(
+            self.settings, frame, {name: arrays[name] for name in kind.array_shapes(self.settings, frame)}
+        )
         self.layout = Layout(self.settings.layout, self.chunk or 0, self.width)
         # The number of steps that every input must have, if any.
         self.fixed_steps = self.chunk if self.settings.needs_chunks else None
@@ -119,16 +101,15 @@ class Quantizer:
         return np.asarray((cells.values >= self.ordinary_bins) & (cells.values < self.ordinary_bins + JUMP_DIGITS))
 
 
-def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDArray[Any]]) -> None:
-    width = len(arrays["unit"])
+def _check_state(settings: QuantizerOptions, frame: Frame, arrays: dict[str, NDArray[Any]]) -> None:
+    width, chunk = len(frame.unit), frame.chunk
     if not 1 <= width <= limits.MAX_DIMENSIONS:
         raise ValueError(f"it has {width} dimensions")
     if chunk is not None and (type(chunk) is not int or not 1 <= chunk <= limits.MAX_CHUNK):
         raise ValueError(f"its chunks have {chunk!r} steps")
+    settings.check_chunk(chunk)
     columns = width if settings.layout == "grid" else 1
-    floats: dict[str, tuple[int, ...]] = {"unit": (width,), "start": (width,)}
-    floats |= {"basis": (chunk or 0,) * 2} if settings.is_dct and settings.learn_basis else {}
-    floats |= {"rotation": (width, width)} if settings.is_dct and settings.rotate else {}
+    floats = transform_class(settings).array_shapes(settings, frame) | {"unit": (width,), "start": (width,)}
     integers = {"low": (columns,), "width": (columns,)}
     if arrays.keys() != floats.keys() | integers.keys():
         raise ValueError("its arrays do not fit its settings")
@@ -138,5 +119,5 @@ def _check_arrays(settings: QuantizerSettings, chunk: Any, arrays: dict[str, NDA
             raise ValueError(f"{name} has the wrong shape or type")
         if not (np.isfinite(array) if name in floats else (array > -(2**31)) & (array < 2**31)).all():
             raise ValueError(f"{name} is out of range")
-    if (arrays["unit"] <= 0).any():
+    if (frame.unit <= 0).any():
         raise ValueError("a unit is not positive")

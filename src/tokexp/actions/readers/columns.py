@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers.keys import ACTION_NAMES, listing
 from tokexp.errors import InputError
-from tokexp.settings.data import DataSettings
 
 _TIME = {"time", "times", "timestamp", "timestamps", "stamp", "datetime", "date"}
 _SECONDS = {
@@ -64,7 +64,7 @@ def find_column(name: str, columns: Collection[str], setting: str, place: str) -
     return matches[0]
 
 
-def episode_column(columns: Collection[str], data: DataSettings, place: str) -> str | None:
+def episode_column(columns: Collection[str], data: ActionData, place: str) -> str | None:
     if data.episode_column is not None:
         return find_column(data.episode_column, columns, "data.episode_column", place)
     found = [name for name in columns if (words := set(_words(name)) - _NUMBERING) and words <= _EPISODE]
@@ -73,7 +73,7 @@ def episode_column(columns: Collection[str], data: DataSettings, place: str) -> 
     return found[0] if found else None
 
 
-def named_columns(columns: Collection[str], data: DataSettings, place: str) -> list[str] | None:
+def named_columns(columns: Collection[str], data: ActionData, place: str) -> list[str] | None:
     """The action columns, where the settings or the name `action` tell them."""
     if data.columns is not None:
         chosen = [find_column(name, columns, "data.columns", place) for name in data.columns]

@@ -11,13 +11,13 @@ from pathlib import Path
 import polars as pl
 
 from tokexp import limits
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers import columns
 from tokexp.actions.readers.csv_numbers import TextTable, looks_numeric
 from tokexp.actions.readers.keys import listing
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.tables import from_table
 from tokexp.errors import InputError, reading
-from tokexp.settings.data import DataSettings
 
 _SEPARATORS = "\t;|, "  # among equals the first wins: in "1,5;2,5" the commas are decimal marks
 _HEAD_LINES = 200
@@ -33,7 +33,7 @@ class _Layout:
     has_header: bool
 
 
-def read_csv(path: Path, data: DataSettings) -> Recording:
+def read_csv(path: Path, data: ActionData) -> Recording:
     place = str(path)
     with reading(path, "a CSV file"), path.open(encoding="utf-8-sig", newline="") as file:
         limits.require_memory(4 * path.stat().st_size, f"Reading {path}", "Split it, or convert it to Parquet.")

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers.episode_ends import is_ends, with_ends
 from tokexp.actions.readers.keys import choose_key
 from tokexp.actions.readers.recording import Recording, from_episodes, require_room
 from tokexp.errors import InputError, import_extra, reading
-from tokexp.settings.data import DataSettings
 from tokexp.sources.paths import natural_order
 
 # A numbered group is an episode. Keys are listed with * for its number: data/demo_*/actions.
 _EPISODE_GROUP = re.compile(r"^((?:[^/]+/)??(?:demo|episode|ep|traj|trajectory)[_-]?)\d+(?=/)", re.IGNORECASE)
 
 
-def read_hdf5(path: Path, data: DataSettings) -> Recording:
+def read_hdf5(path: Path, data: ActionData) -> Recording:
     h5py = import_extra("h5py", "hdf5", f"Reading {path}")
     with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
         names: list[str] = []

@@ -7,19 +7,19 @@ from typing import Any
 
 import polars as pl
 
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers import columns
 from tokexp.actions.readers.keys import listing
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.tables import from_table, holds_numbers
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError, reading
-from tokexp.settings.data import DataSettings
 from tokexp.sources.paths import natural_order
 
 _EPISODE, _FRAME = "episode_index", "frame_index"
 
 
-def read_lerobot(folder: Path, data: DataSettings) -> Recording:
+def read_lerobot(folder: Path, data: ActionData) -> Recording:
     place, info_file = str(folder), folder / "meta" / "info.json"
     with reading(info_file, "a LeRobot description"):
         info = json.loads(info_file.read_bytes())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.corpus import Split, ends_of, lengths_of
+from tokexp.errors import InputError
 from tokexp.sources.splitting import held_out
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,17 @@ def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split
             "Add episodes, or set data.episode_column or data.test_path."
         )
     return Split(corpus, None)
+
+
+def split_after(both: Episodes | Cells, count: int, test_path: object) -> Split:
+    """The first `count` episodes train. Read together, the held-out ones have the same dimensions and bins."""
+    is_train = np.arange(len(both)) < count
+    if (unseen := np.flatnonzero(both.active.any(axis=0) & ~both.active[is_train].any(axis=0))).size:
+        raise InputError(
+            f"data.test_path ({test_path}) has dimension {unseen[0]}, which no training episode has. "
+            "Hold out data of the same robots."
+        )
+    return Split(select(both, is_train), select(both, ~is_train))
 
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers import columns
 from tokexp.actions.readers.recording import Recording, require_room
 from tokexp.corpus import Ends, ends_of
 from tokexp.errors import InputError, reading
-from tokexp.settings.data import DataSettings
 
 logger = logging.getLogger(__name__)
 
 
-def read_parquet(path: Path, data: DataSettings) -> Recording:
+def read_parquet(path: Path, data: ActionData) -> Recording:
     place = str(path)
     with reading(path, "a Parquet file"):
         table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers.episode_ends import is_ends, with_ends
 from tokexp.actions.readers.keys import choose_key, listing
 from tokexp.actions.readers.recording import Recording, from_array, require_room
 from tokexp.errors import InputError, import_extra, reading
-from tokexp.settings.data import DataSettings
 
 
-def read_zarr(path: Path, data: DataSettings) -> Recording:
+def read_zarr(path: Path, data: ActionData) -> Recording:
     zarr = import_extra("zarr", "zarr", f"Reading {path}")
     with reading(path, "a Zarr store"):
         is_folder = path.is_dir()

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from tokexp.analysis.bias.ngram import KneserNey
 from tokexp.analysis.bias.occurrences import score_rules
-from tokexp.analysis.bias.places import PlacedIds, place_ids
+from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.bias.regression import Fit, fit_jump
 from tokexp.analysis.bias.result import FITS, RULES, Estimate
 from tokexp.analysis.extraction import filter_parents, window
-from tokexp.corpus import Split
+from tokexp.corpus import Split, join_blocks
+from tokexp.domain import domain_of
 from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
-from tokexp.tokenizer.records import encode_records, join_blocks
 
 PLACEBOS = 3
 _NARROWER = (0.25, 0.5, 0.75)  # no merges are trained past the window, so other widths lie within it
@@ -29,11 +29,12 @@ def estimate_with_scorer(tokenizer: Tokenizer, merges: pl.DataFrame, split: Spli
         fit = Fit(reason="No data is held out. Set data.holdout or data.test_path.")
         main = _row("main", settings.cutoff, settings.analysis.window, fit)
         return Estimate(RULES.to_frame(), _fits([main], merges))
-    held_out, bias = place_ids(tokenizer, split.test, settings.data), settings.analysis.bias
+    domain = domain_of(settings.data)
+    held_out, bias = domain.places(tokenizer, split.test, settings), settings.analysis.bias
     if bias.scorer == "uniform":
         scores = np.full(len(held_out.sequences.ids), -np.log(tokenizer.vocab_size))
     else:
-        blocks = encode_records(tokenizer, split.train, settings.data)
+        blocks = domain.records(tokenizer, split.train, settings)
         train = join_blocks(blocks, _NGRAM_BYTES_PER_ID * (bias.order + 1), "The n-gram model")
         scores = KneserNey(train, tokenizer.vocab_size, bias.order).log_probabilities(held_out.sequences)
     return estimate_from_scores(tokenizer, merges, held_out, scores, settings)

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp.analysis.bias.places import Longs, PlacedIds
-from tokexp.text.families.phrases import PHRASE_STAGE
+from tokexp.merges import PHRASE_STAGE
 
 
 def score_rules(rules: pl.DataFrame, cutoff: int, held_out: PlacedIds, scores: NDArray[np.float64]) -> pl.DataFrame:

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from tokexp.domain import domain_of
 from tokexp.shards.destination import check_file, run_inputs
 from tokexp.store.run import Run
-from tokexp.text.export import export_tokenizer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     finished = Run.finished(arguments.run)
     check_file(arguments.file, run_inputs(finished))
-    export_tokenizer(finished.tokenizer(), arguments.file)
+    domain_of(finished.settings.data).export(finished.tokenizer(), arguments.file)
     print(arguments.file)
     return 0

@@ -3,15 +3,15 @@
 import argparse
 from pathlib import Path
 
-from tokexp.cli.composer import Composer
-from tokexp.cli.hydra_options import launcher_for
+from tokexp.compose.composer import Composer
+from tokexp.compose.hydra_options import launcher_for
 from tokexp.errors import InputError
-from tokexp.settings.paths import PATH_KEYS
+from tokexp.settings.paths import path_keys
 from tokexp.store import layout
 from tokexp.store.plan import Job, Plan, new_name
 from tokexp.store.run import Run
 from tokexp.store.study import sweep_runs
-from tokexp.sweep.compare import first_difference, what_changed
+from tokexp.sweep.compare import first_difference, inexact_measures, what_changed
 from tokexp.sweep.driver import run_single, start_sweep
 from tokexp.sweep.isolation import Worker
 from tokexp.sweep.rerun import settings_to_repeat
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     out = (arguments.out or Path("outputs", f"rerun-{name}")).absolute()
     composer = Composer()
     overrides = composer.parse(arguments.overrides)
-    if changes := overrides.axes.keys() - set(PATH_KEYS):
-        raise InputError(f"A rerun keeps every setting, so not {min(changes)}. It takes only {', '.join(PATH_KEYS)}.")
+    if changes := overrides.axes.keys() - set(path_keys()):
+        raise InputError(f"A rerun keeps every setting, so not {min(changes)}. It takes only {', '.join(path_keys())}.")
     is_sweep = (folder / layout.PLAN).exists()
     originals = sweep_runs(folder) if is_sweep else [Run.finished(folder)]
     if all(original.status != "finished" for original in originals):
@@ -60,6 +60,8 @@ def _compare(originals: list[Run], repeats: list[Run], out: Path) -> int:
     if len(pairs) < len(originals):
         print(f"{len(originals) - len(pairs)} of the {len(originals)} jobs had never run, and are not compared.")
     differences = [(old, new, found) for old, new in pairs if (found := first_difference(old, new))]
+    if inexact := sorted({name for old, new in pairs for name in inexact_measures(old, new)}):
+        print(f"{' and '.join(inexact)} ran on another processor or library, so it was compared within its error.")
     if not differences:
         failed = sum(old.status == "failed" for old, _ in pairs)
         print(

@@ -1,16 +1,19 @@
 """Run the jobs of a sweep that are missing or failed. Overrides add grid points, or name a launcher."""
 
 import argparse
+import functools
 import logging
 from pathlib import Path
+from typing import Any
 
-from tokexp.cli.composer import Composer
 from tokexp.cli.display import conclude_sweep
-from tokexp.cli.hydra_options import launcher_for
+from tokexp.compose import choice_values
+from tokexp.compose.composer import Composer
+from tokexp.compose.hydra_options import launcher_for
 from tokexp.errors import InputError
 from tokexp.store.plan import Plan
 from tokexp.sweep.isolation import Worker
-from tokexp.sweep.resume import resume_sweep
+from tokexp.sweep.resume import resume_sweep, stored_choices
 
 log = logging.getLogger(__name__)
 
@@ -18,18 +21,26 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="such as vocab_size=8192,16384")
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own YAML files, for a choice that is new")
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.sweep.absolute()
-    composer = Composer()
-    overrides = composer.parse(arguments.overrides)
+    composer = Composer(extra_dir=arguments.config_dir)
+    stored = stored_choices(Plan.load(folder))
+    overrides = composer.parse(arguments.overrides, known_choices=stored)
     if "experiment" in overrides.axes:
         raise InputError("A resume cannot add an experiment. Name the values to add, such as vocab_size=8192.")
     launcher = launcher_for(composer, overrides, folder)
     # A stored launcher's options could hold shell commands, so they are never taken from the folder.
     if (first := Plan.load(folder).launcher) != "basic" and launcher.name == "basic":
         log.warning("This runs the jobs here, one at a time. To launch them as before, add hydra/launcher=%s.", first)
+
+    @functools.cache
+    def values_of(group: str, choice: str) -> dict[str, Any]:
+        return stored.get((group, choice)) or choice_values(group, choice, arguments.config_dir)
+
     with Worker() as worker:
-        resume_sweep(folder, {key: axis.resolved() for key, axis in overrides.axes.items()}, launcher, worker)
+        axes = {key: axis.resolved() for key, axis in overrides.axes.items()}
+        resume_sweep(folder, axes, values_of, launcher, worker)
     return conclude_sweep(folder)

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from tokexp.errors import InputError
+from tokexp.merges import PHRASE_STAGE
 from tokexp.text.export.huggingface import write_tokenizer_json
 from tokexp.text.export.tiktoken import write_tiktoken
 from tokexp.text.families.byte import ByteTokenizer
-from tokexp.text.families.phrases import PHRASE_STAGE
 from tokexp.text.families.subword import CharacterTokenizer
 from tokexp.text.pretrained import PretrainedTokenizer
 from tokexp.tokenizer.base import Tokenizer

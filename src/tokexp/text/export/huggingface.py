@@ -9,10 +9,10 @@ from typing import Any
 
 from tokexp.errors import InputError
 from tokexp.files import write_text
-from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.export.patterns import exported_pattern
 from tokexp.text.families.byte import ByteTokenizer
 from tokexp.text.families.subword import RESERVED, UNKNOWN, WORD_END
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.tokenizer import TextTokenizer
 from tokexp.tokenizer.byte_level import from_visible, to_visible
 

@@ -1,7 +1,7 @@
 """A byte tokenizer's pattern, as other libraries must be given it."""
 
 from tokexp.errors import InputError
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
 

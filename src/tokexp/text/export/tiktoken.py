@@ -9,10 +9,10 @@ import numpy as np
 from tokexp.corpus import lengths_of, starts_of
 from tokexp.errors import InputError
 from tokexp.files import atomic_file, write_json
-from tokexp.settings.tokenizer import GPT2_PATTERN
 from tokexp.text.corpus import TextBlock
 from tokexp.text.export.patterns import exported_pattern
 from tokexp.text.families.byte import ByteTokenizer
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import NAMED_PATTERNS
 from tokexp.text.tokenizer import TextTokenizer
 

@@ -13,6 +13,7 @@ from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.options import ByteOptions
 from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
@@ -60,10 +61,10 @@ class ByteTokenizer(TextTokenizer):
 
 
 def _atomize(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
-    pattern = resolve_pattern(settings.tokenizer.pattern)
+    pattern = resolve_pattern(ByteOptions.of(settings).pattern)
     counted = Pretokenizer.from_pattern(pattern).count(documents, settings.thread_count)
-    counted.require_effect(settings.tokenizer.pattern)
-    alphabet = Bundle({"pattern": pattern, "special_tokens": settings.tokenizer.special_tokens})
+    counted.require_effect(ByteOptions.of(settings).pattern)
+    alphabet = Bundle({"pattern": pattern, "special_tokens": ByteOptions.of(settings).special_tokens})
     words = TextSequences(
         np.frombuffer(counted.words.data, np.uint8).astype(np.int32),
         counted.words.ends,
@@ -83,7 +84,7 @@ def _build(alphabet: Bundle, merges: Merges) -> ByteTokenizer:
 
 
 def _check(settings: Settings) -> None:
-    Pretokenizer.from_pattern(resolve_pattern(settings.tokenizer.pattern))
+    Pretokenizer.from_pattern(resolve_pattern(ByteOptions.of(settings).pattern))
 
 
-ATOMIZER = Atomizer(_atomize, _build, reads=("tokenizer.pattern", "tokenizer.special_tokens"), check=_check)
+ATOMIZER = Atomizer(_atomize, _build, check=_check, material=TextSequences)

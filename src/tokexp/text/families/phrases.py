@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from tokexp import merges
 from tokexp.corpus import IdSequences
+from tokexp.merges import PHRASE_STAGE
 from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences, train_adjacent
 from tokexp.stages.base import Stage, StageInput, StageResult
+from tokexp.text.options import PhraseOptions
 
 logger = logging.getLogger(__name__)
-
-PHRASE_STAGE = "phrases"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +24,11 @@ class TextSequences(WeightedSequences):
 
 def first_phrase(settings: Settings) -> int | None:
     """The id at which merges inside words hand over, in a family that has phrases."""
-    return settings.tokenizer.phrase_from if PHRASE_STAGE in settings.tokenizer.stages else None
+    return PhraseOptions.of(settings).phrase_from if PHRASE_STAGE in settings.tokenizer.stages else None
 
 
 def _run(given: StageInput[TextSequences]) -> StageResult:
-    start, settings = given.settings.tokenizer.phrase_from, given.settings
+    start, settings = PhraseOptions.of(given.settings).phrase_from, given.settings
     nothing = StageResult(merges.concat([]), stop_reason="", threads=1)
     if start is None or start >= settings.training_limit:
         return nothing
@@ -45,4 +45,4 @@ def _run(given: StageInput[TextSequences]) -> StageResult:
     return train_adjacent(sequences, given.next_token, settings, PHRASE_STAGE)
 
 
-PHRASES = Stage(_run, reads=("tokenizer.phrase_from", "tokenizer.min_count"), is_prefix_stable=lambda settings: True)
+PHRASES = Stage(_run, is_prefix_stable=lambda settings: True, accepts=TextSequences, continues=True)

@@ -21,6 +21,7 @@ from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.options import CharacterOptions, WordOptions
 from tokexp.text.patterns.pretokenizer import WHITESPACE
 from tokexp.text.spelling import readable
 from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
@@ -149,12 +150,12 @@ def _trim(types: pl.DataFrame, coverage: float, word_ends: int, settings: Settin
     counts = ranked["count"].to_numpy()
     kept = min(
         int(np.searchsorted(np.cumsum(counts) / counts.sum(), coverage)) + 1,
-        int(np.count_nonzero(counts >= settings.tokenizer.min_frequency)),
+        int(np.count_nonzero(counts >= WordOptions.of(settings).min_frequency)),
         max(settings.cutoff - len(RESERVED), 0),
     )
     frequencies = np.concatenate([np.zeros(len(RESERVED), np.int64), counts[:kept]])
     frequencies[UNKNOWN], frequencies[WORD_END] = counts[kept:].sum(), word_ends
-    values = {"atoms": ranked["text"][:kept].to_list(), "special_tokens": settings.tokenizer.special_tokens}
+    values = {"atoms": ranked["text"][:kept].to_list(), "special_tokens": WordOptions.of(settings).special_tokens}
     return Bundle(values, {"frequencies": frequencies})
 
 
@@ -168,7 +169,7 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
     counts = np.bincount(codes, np.repeat(counted.counts, lengths_of(words.ends))[starts_character]).astype(np.int64)
     seen = np.flatnonzero(counts)
     types = pl.DataFrame({"text": list(map(chr, seen.tolist())), "count": counts[seen]})
-    alphabet = _trim(types, settings.tokenizer.coverage, int(counted.counts.sum()), settings)
+    alphabet = _trim(types, CharacterOptions.of(settings).coverage, int(counted.counts.sum()), settings)
 
     unmerged = CharacterTokenizer(alphabet, MergeTable.empty())
     unmerged.threads = settings.threads
@@ -193,6 +194,5 @@ def _atomize_words(documents: Documents, settings: Settings) -> Atomized[None]:
     return Atomized(alphabet, len(alphabet.arrays["frequencies"]), None)
 
 
-_TRIMMING = ("tokenizer.min_frequency", "tokenizer.special_tokens")
-CHARACTERS = Atomizer(_atomize_characters, CharacterTokenizer, reads=("tokenizer.coverage", *_TRIMMING))
-WORDS = Atomizer(_atomize_words, WordTokenizer, reads=_TRIMMING)
+CHARACTERS = Atomizer(_atomize_characters, CharacterTokenizer, material=TextSequences)
+WORDS = Atomizer(_atomize_words, WordTokenizer)

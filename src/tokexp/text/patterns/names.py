@@ -4,7 +4,7 @@ import difflib
 import re
 
 from tokexp.errors import InputError
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN
 
 _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"

@@ -1,7 +1,6 @@
 """A byte-level BPE tokenizer from someone else's file, with the file's own ids."""
 
 from tokexp.text.pretrained.atomizer import ATOMIZER
-from tokexp.text.pretrained.source import source_digest
 from tokexp.text.pretrained.tokenizer import PretrainedTokenizer
 
-__all__ = ["ATOMIZER", "PretrainedTokenizer", "source_digest"]
+__all__ = ["ATOMIZER", "PretrainedTokenizer"]

@@ -2,6 +2,7 @@
 
 import logging
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
@@ -13,9 +14,10 @@ from tokexp.merges import Merges
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.options import PretrainedOptions
 from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
-from tokexp.text.pretrained.source import KINDS, read_source
+from tokexp.text.pretrained.source import KINDS, locate, read_source
 from tokexp.text.pretrained.spec import PretrainedFile
 from tokexp.text.pretrained.stage import ImportedRules
 from tokexp.text.pretrained.tokenizer import PretrainedTokenizer, Stored
@@ -24,11 +26,11 @@ from tokexp.tokenizer.base import Atomizer
 logger = logging.getLogger(__name__)
 
 
-def _require_clean_cut(file: PretrainedFile, settings: Settings) -> None:
+def _require_clean_cut(file: PretrainedFile, options: PretrainedOptions, settings: Settings) -> None:
     """A cut must keep every byte, and leave the merges that training would have had at that size."""
     byte_ids = [token for token, data in file.tokens.items() if len(data) == 1]
     if not byte_ids:
-        raise InputError(f"{settings.tokenizer.path} has no token for any byte. Use a byte-level BPE tokenizer.")
+        raise InputError(f"{options.path} has no token for any byte. Use a byte-level BPE tokenizer.")
     kept = file.rules[:, 2] < settings.cutoff
     in_order = not (kept[1:] > kept[:-1]).any()
     if in_order and max(byte_ids) < settings.cutoff:
@@ -37,16 +39,21 @@ def _require_clean_cut(file: PretrainedFile, settings: Settings) -> None:
     last = max(byte_ids) if is_sorted else max(*byte_ids, file.rules[:, 2].max())
     cause = f"its bytes have ids up to {last}" if is_sorted else "its ids are not in the order of its merges"
     raise InputError(
-        f"vocab_size={settings.vocab_size} cannot cut {settings.tokenizer.path}: {cause}. "
+        f"vocab_size={settings.vocab_size} cannot cut {options.path}: {cause}. "
         f"Set vocab_size={last + 1 + settings.vocab_size - settings.cutoff} or more."
     )
 
 
 def _atomize(documents: Documents, settings: Settings) -> Atomized[ImportedRules]:
     _check(settings)
-    path, cutoff, special = str(settings.tokenizer.path), settings.cutoff, settings.tokenizer.special_tokens
-    file = read_source(path, settings.tokenizer.pattern)
-    _require_clean_cut(file, settings)
+    options = PretrainedOptions.of(settings)
+    path, cutoff, special = (
+        str(options.path),
+        settings.cutoff,
+        options.special_tokens,
+    )
+    file = read_source(path, options.pattern)
+    _require_clean_cut(file, options, settings)
     if file.left_out:
         logger.warning(
             "The post_processor %s of %s is not applied: ids are those of add_special_tokens=False.",
@@ -82,11 +89,15 @@ def _build(alphabet: Bundle, merges: Merges) -> PretrainedTokenizer:
 
 
 def _check(settings: Settings) -> None:
-    if not settings.tokenizer.path:
+    options = PretrainedOptions.of(settings)
+    if not options.path:
         raise InputError(f"tokenizer=pretrained needs tokenizer.path: {KINDS}.")
-    Pretokenizer.from_pattern(resolve_pattern(settings.tokenizer.pattern))
+    Pretokenizer.from_pattern(resolve_pattern(options.pattern))
 
 
-ATOMIZER = Atomizer(
-    _atomize, _build, reads=("tokenizer.path", "tokenizer.pattern", "tokenizer.special_tokens"), check=_check
-)
+def _files(settings: Settings) -> dict[str, list[Path]]:
+    path = PretrainedOptions.of(settings).path
+    return {} if path is None else {"tokenizer.path": locate(path)}
+
+
+ATOMIZER = Atomizer(_atomize, _build, check=_check, material=ImportedRules, files=_files)

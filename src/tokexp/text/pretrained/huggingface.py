@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from tokexp.errors import InputError
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
 from tokexp.text.pretrained.spec import AddedToken, PretrainedFile, Reading, check_ids

@@ -5,12 +5,11 @@ import logging
 import re
 from pathlib import Path
 
-import xxhash
 from pydantic import ValidationError
 
 from tokexp import limits
 from tokexp.errors import InputError, import_extra
-from tokexp.settings.tokenizer import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import NAMES, resolve_pattern
 from tokexp.text.pretrained.huggingface import read_tokenizer_json, read_vocab_and_merges
 from tokexp.text.pretrained.spec import PretrainedFile
@@ -41,17 +40,6 @@ def locate(source: str) -> list[Path]:
     if not _HUB_NAME.fullmatch(source) or path.suffix.lower() in _SUFFIXES:
         raise InputError(f"tokenizer.path={source} does not exist. Give {KINDS}.")
     return _download(source)
-
-
-def source_digest(path: str) -> str:
-    """A hash of the content of the files that `path` stands for."""
-    digest = xxhash.xxh3_128()
-    for file in locate(path):
-        try:
-            digest.update(xxhash.xxh3_128_digest(file.read_bytes()))
-        except OSError as error:
-            raise InputError(f"Cannot read {file} ({error.strerror}). Check tokenizer.path.") from error
-    return digest.hexdigest()
 
 
 def read_source(source: str, pattern: str | None) -> PretrainedFile:

@@ -11,28 +11,28 @@ from numpy.typing import NDArray
 from tokexp.corpus import Split, ends_of, lengths_of
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
+from tokexp.sources.formats import folder_reader, suffixes
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.sources.splitting import held_out
 from tokexp.text.corpus import Documents, TextBlock, utf8
+from tokexp.text.options import TextData
 from tokexp.text.readers.demo import demo_lines
 from tokexp.text.readers.formats import check_format, pack, read_file
 
 logger = logging.getLogger(__name__)
 
-# What a folder gives. Plain .json is left out, since datasets keep their metadata in such files.
-SUFFIXES = (*(kind + end for kind in (".txt", ".jsonl", ".ndjson", ".parquet") for end in ("", ".gz")), ".json.gz")
 _GROUP = 2**16  # documents that are drawn from at once
 
 
 def text_files(path: PathSpec) -> list[Path]:
-    return find_files(path, SUFFIXES)
+    return find_files(path, suffixes("text"), lambda folder: bool(folder_reader(folder, "text")))
 
 
 def read_documents(path: PathSpec, data: DataSettings) -> Documents:
-    files = text_files(path)
+    files, options = text_files(path), TextData.of(data)
     for file in files:
-        check_format(file, data)
-    return Documents(lambda: (block for file in files for block in read_file(file, data)))
+        check_format(file, options)
+    return Documents(lambda: (block for file in files for block in read_file(file, options)))
 
 
 def documents_from(strings: Iterable[str]) -> Documents:

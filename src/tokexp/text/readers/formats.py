@@ -15,16 +15,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tokexp import limits
+from tokexp import limits, registry
 from tokexp.errors import InputError, suggest
-from tokexp.settings.data import DataSettings
+from tokexp.registry import ReaderEntry
+from tokexp.sources.formats import reader_of
 from tokexp.text.corpus import TextBlock
+from tokexp.text.options import TextData
 
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 2**19
 DEFAULT_KEY = "text"
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _ARCHIVE_SUFFIXES = (".bz2", ".xz", ".zst", ".lz4", ".zip", ".7z", ".tar", ".tgz")
 _FIRST_PARQUET_ROWS = 1024
@@ -33,13 +34,22 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def has_fields(path: Path) -> bool:
-    return _suffix(path) in (".parquet", *_JSON_SUFFIXES)
+    return "key" in reader_for(path).selectors
 
 
-def check_format(path: Path, data: DataSettings) -> None:
+def reader_for(path: Path) -> ReaderEntry:
+    """A file that is named is read whatever its suffix. A folder leaves out .json, which is mostly metadata."""
+    found = reader_of(path, "text") or registry.entry("reader", "json_lines" if _suffix(path) == ".json" else "plain")
+    assert isinstance(found, ReaderEntry)
+    return found
+
+
+def check_format(path: Path, data: TextData) -> None:
     """Speak up before a file that is something else is read as plain text."""
     if path.is_fifo() or path.is_char_device():
         raise InputError(f"{path} is a pipe or a device, and text is read more than once. Save it to a file first.")
+    if reader_of(path, "text") is not None:
+        return
     if _suffix(path) in _ARCHIVE_SUFFIXES:
         raise InputError(f"{path} is an archive, and only single gzipped files (.gz) are read. Unpack it first.")
     if _suffix(path) in _TABLE_SUFFIXES:
@@ -49,18 +59,24 @@ def check_format(path: Path, data: DataSettings) -> None:
         logger.warning("%s is read as plain text, with its header, quotes and separators. %s", path, fix)
 
 
-def read_file(path: Path, data: DataSettings) -> Iterator[TextBlock]:
-    key = DEFAULT_KEY if data.key is None else data.key
-    if _suffix(path) == ".parquet":
-        blocks = pack(_parquet_documents(path, key))
-    elif has_fields(path):
-        blocks = pack(_json_documents(path, key))
-    else:
-        blocks = _lines(path) if data.unit == "line" else _whole_file(path)
+def read_plain(path: Path, data: TextData) -> Iterator[TextBlock]:
+    return _lines(path) if data.unit == "line" else _whole_file(path)
+
+
+def read_json_lines(path: Path, data: TextData) -> Iterator[TextBlock]:
+    return pack(_json_documents(path, DEFAULT_KEY if data.key is None else data.key))
+
+
+def read_parquet(path: Path, data: TextData) -> Iterator[TextBlock]:
+    return pack(_parquet_documents(path, DEFAULT_KEY if data.key is None else data.key))
+
+
+def read_file(path: Path, data: TextData) -> Iterator[TextBlock]:
+    reader = reader_for(path)
     is_empty = True
     try:
-        for block in blocks:
-            is_empty = is_empty and not (block.data or has_fields(path))  # a record may have an empty field
+        for block in reader.load()(path, data):
+            is_empty = is_empty and not (block.data or reader.selectors)  # a record may have an empty field
             yield block
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is truncated or is not gzip ({error}). Copy or compress it again.") from error

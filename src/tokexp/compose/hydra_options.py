@@ -8,8 +8,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import OmegaConfBaseException
 
-from tokexp.cli.composer import Composer
-from tokexp.cli.overrides import Overrides, interpolation_error
+from tokexp.compose.composer import Composer
+from tokexp.compose.overrides import Overrides, interpolation_error
 from tokexp.errors import InputError
 from tokexp.sweep.launchers import EXTRAS, Launcher
 

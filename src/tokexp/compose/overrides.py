@@ -15,12 +15,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tokexp.errors import InputError
 from tokexp.limits import MAX_JOBS
-from tokexp.settings.compose import GROUPS
-from tokexp.settings.paths import PATH_KEYS
+from tokexp.settings.groups import GROUPS
+from tokexp.settings.paths import path_keys
+from tokexp.settings.schema import keys_with
+from tokexp.settings.section import Role
 from tokexp.store.plan import require_job_count
 
-# Token text is never an interpolation, whatever it looks like.
-TEXT_KEYS = ("tokenizer.special_tokens", "tokenizer.pattern")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 # A pattern's name, null, or quoted text. Any other pattern is taken as typed.
 _PATTERN = r"""(?:[A-Za-z][A-Za-z0-9]{2}[A-Za-z0-9_-]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -77,22 +77,24 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
         elif key.startswith(("hydra.", "hydra/", "~")):
             _parse(line, parser)
             overrides.for_hydra.append(line)
-        elif key == "tokenizer.pattern" and not _PATTERNS.fullmatch(text):
-            overrides.axes[key] = Axis([text], line, is_literal=True)  # Hydra's grammar would drop its backslashes
+        elif key in keys_with(Role.VERBATIM) and not _PATTERNS.fullmatch(text):
+            overrides.axes[key] = Axis([text], line, is_literal=True)
         elif is_bare and (literal := _literal_values(key, text, parser)):
             overrides.axes[key] = Axis(literal, line, is_literal=True)
         else:
-            overrides.axes[key] = Axis(_values(_parse(line, parser), parser), line, is_literal=key in TEXT_KEYS)
+            overrides.axes[key] = Axis(
+                _values(_parse(line, parser), parser), line, is_literal=key in keys_with(Role.TEXT)
+            )
     return overrides
 
 
 def _literal_values(key: str, text: str, parser: OverridesParser) -> list[str]:
     """Paths that exist, and those that Hydra's grammar cannot read, are taken as typed."""
-    if key in PATH_KEYS and text != "null":
+    if key in path_keys() and text != "null":
         for candidates in ([text], text.split(",")):
             if all(_exists(candidate) for candidate in candidates):
                 return candidates
-    if key in PATH_KEYS and not text.startswith("["):
+    if key in path_keys() and not text.startswith("["):
         try:
             parser.parse_override(f"{key}={text}")
         except HydraException:

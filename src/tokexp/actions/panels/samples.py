@@ -1,4 +1,4 @@
-"""What one run's tokens look like: shapes, a reconstructed trajectory, errors by dimension, coloured text."""
+"""What one run's tokens look like: shapes, a reconstructed trajectory, errors by dimension."""
 
 import math
 from typing import Any
@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from tokexp.report import figures
 from tokexp.report.panels import Panel, Table
 from tokexp.report.results import Job
-from tokexp.report.wording import figure, shortened, visible
+from tokexp.report.wording import figure, shortened
 
 MAX_SHAPES = 12
 MAX_SHAPE_STEPS = 64
 MAX_DIMENSIONS = 32
 MAX_STEPS = 300
-MAX_TOKENS = 1000
 _NAME_LENGTH = 28
 
 
@@ -24,10 +23,6 @@ def sample_panels(job: Job) -> list[Panel]:
     split = "held-out" if job.split == "test" else "training"
     names = [shortened(str(name), _NAME_LENGTH) for name in sample.get("dimensions", [])]
     panels = []
-    if sample.get("text"):
-        tokens = [(int(t["id"]), visible(t["text"])) for t in sample["text"][:MAX_TOKENS]]
-        note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
-        panels.append(Panel(f"A {split} sample, by token", note, tokens=tokens, width="full"))
     shapes = sample.get("shapes", [])
     bins = [int(cell[2]) for shape in shapes for cell in shape["cells"]]
     rows = {
@@ -35,7 +30,7 @@ def sample_panels(job: Job) -> list[Panel]:
         "The next most used that span several steps": shapes[MAX_SHAPES:],
     }
     note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
-    if job.run.settings.data.is_real_valued and job.run.settings.quantizer.is_dct:
+    if "trajectory" in sample and job.run.settings.quantizer.name in ("dct", "fast"):
         note += " With this quantizer, the steps are frequencies."
     panels += [_shapes(heading, note, row[:MAX_SHAPES], names, bins) for heading, row in rows.items() if row]
     if sample.get("trajectory"):

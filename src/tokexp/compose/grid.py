@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,16 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tokexp.cli.composer import Composer
-from tokexp.cli.overrides import TEXT_KEYS, Axis, Overrides, resolve
+from tokexp.compose.composer import Composer
+from tokexp.compose.overrides import Axis, Overrides, resolve
 from tokexp.errors import InputError
-from tokexp.settings import parse_settings
-from tokexp.settings.compose import GROUPS, assign, group_options
+from tokexp.resources import CONF
+from tokexp.settings import Settings, parse_settings
 from tokexp.settings.flat import changed_from_defaults, flatten
+from tokexp.settings.groups import GROUPS
 from tokexp.settings.paths import with_absolute_paths
+from tokexp.settings.schema import assign, dotted, keys_with
+from tokexp.settings.section import Role
 from tokexp.store.plan import GridPoint, require_job_count
 
 
@@ -66,11 +70,11 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
             point = dict(zip(values, combination, strict=True))
             config = compose(axes, point)
             if id(config) not in bases:
-                HydraConfig.instance().set_config(config)  # for ${hydra:...}
-                bases[id(config)] = _job_values(config)
-            points.append(
-                _grid_point(bases[id(config)], axes, {k: v for k, v in point.items() if not composer.is_group(k)})
-            )
+                bases[id(config)] = job_values(config)
+            plain = {key: value for key, value in point.items() if not composer.is_group(key)}
+            settings = settings_from(bases[id(config)], plain, [key for key in plain if axes[key].is_literal])
+            chosen = {*plain, *changed_from_defaults(settings)} - _from_own_files(composer, settings, plain)
+            points.append(GridPoint(settings=settings, chosen_keys=sorted(chosen)))
     return Grid(next(iter(configs.values())), multirun, _visible_keys(list(swept), points), points)
 
 
@@ -78,7 +82,18 @@ def _is_plain_and_fixed(key: str, axis: Axis, composer: Composer) -> bool:
     return len(axis.values) == 1 and not axis.is_literal and not composer.is_group(key)
 
 
-def _job_values(config: DictConfig) -> dict[str, Any]:
+def _from_own_files(composer: Composer, settings: Settings, point: dict[str, Any]) -> set[str]:
+    """The keys that a user's own choice of a group set. They go with that choice, as a shipped file's do."""
+    values, keys = flatten(settings), set()
+    for group in GROUPS:
+        if values[group] != getattr(settings, group).name:
+            keys |= {key for key, value in dotted(composer.file_of(group, values[group])) if values.get(key) == value}
+    return keys - point.keys()
+
+
+def job_values(config: DictConfig) -> dict[str, Any]:
+    """Plain and unresolved, without Hydra's own keys."""
+    HydraConfig.instance().set_config(config)  # for ${hydra:...}
     values: Any = OmegaConf.to_container(config)
     del values["hydra"]
     for key in values:
@@ -87,17 +102,19 @@ def _job_values(config: DictConfig) -> dict[str, Any]:
     for group in GROUPS:
         section, chosen = values.get(group), config.hydra.runtime.choices.get(group)
         named = section.get("name") if isinstance(section, dict) else section
-        if chosen in group_options(group) and (named != chosen or not isinstance(section, dict)):
+        is_shipped = (CONF / group / f"{chosen}.yaml").exists()
+        if not isinstance(section, dict) or (is_shipped and named != chosen):
             raise InputError(f"To choose {group}={named} in YAML, write: defaults: [override /{group}: {named}]")
+        section["choice"] = chosen or section.get("choice") or ""
     return dict(values)
 
 
-def _grid_point(base: dict[str, Any], axes: dict[str, Axis], point: dict[str, Any]) -> GridPoint:
+def settings_from(base: dict[str, Any], point: dict[str, Any], literal_keys: Iterable[str]) -> Settings:
     values = copy.deepcopy(base)
     for key, value in point.items():
         assign(values, key, value)
-    literals = {key: value for key, value in point.items() if axes[key].is_literal}
-    for key in TEXT_KEYS:
+    literals = {key: point[key] for key in literal_keys}
+    for key in keys_with(Role.TEXT):
         group, leaf = key.split(".")
         if isinstance(values.get(group), dict) and leaf in values[group]:
             literals[key] = values[group][leaf]
@@ -106,8 +123,7 @@ def _grid_point(base: dict[str, Any], axes: dict[str, Axis], point: dict[str, An
     values = resolve(values)
     for key, value in literals.items():
         assign(values, key, value)
-    settings = with_absolute_paths(parse_settings(values))
-    return GridPoint(settings=settings, chosen_keys=sorted({*point, *changed_from_defaults(settings)}))
+    return with_absolute_paths(parse_settings(values))
 
 
 def _visible_keys(swept: list[str], points: list[GridPoint]) -> list[str]:

@@ -1,0 +1,4 @@
+# Merges nothing: each cell or byte is a token.
+name: none
+atomizers: {cells: flat, text: bytes}
+stages: []

@@ -1,0 +1,54 @@
+"""What robots register."""
+
+from functools import partial
+
+from tokexp.actions import options
+from tokexp.registry import DataEntry, Entry, ReaderEntry
+from tokexp.stages.options import MergeOptions
+
+_steps = partial(DataEntry, "data", feeds="cells", families=("set_bpe", "flat_bpe"))
+_actions = partial(
+    _steps,
+    target="tokexp.actions.domain:ACTIONS",
+    options=(options.ActionData, options.EncoderSettings),
+    domain="actions",
+)
+_reader = partial(ReaderEntry, "reader", domains=("actions",))
+_READERS, _QUANTIZERS, _FAMILIES = (f"tokexp.actions.{name}" for name in ("readers", "quantizers", "families"))
+_KEY, _TABLE = ("key",), ("key", "columns", "episode_column")
+
+ENTRIES = [
+    _actions("actions"),
+    _actions("demo", is_generated=True),
+    _steps("cells", "tokexp.actions.domain:CELLS", (options.StepData,), domain="cells"),
+    _reader("npz", f"{_READERS}.numpy_files:read_npz", suffixes=(".npz",), selectors=_KEY),
+    _reader("npy", f"{_READERS}.numpy_files:read_npy", suffixes=(".npy",)),
+    _reader(
+        "parquet", f"{_READERS}.tables:read_parquet", suffixes=(".parquet",), selectors=_TABLE, may_hold_images=True
+    ),
+    _reader("csv", f"{_READERS}.csv_file:read_csv", suffixes=(".csv", ".tsv"), selectors=_TABLE),
+    _reader("hdf5", f"{_READERS}.hdf5:read_hdf5", suffixes=(".hdf5", ".h5"), selectors=_KEY, may_hold_images=True),
+    _reader(
+        "lerobot",
+        f"{_READERS}.lerobot:read_lerobot",
+        markers=("meta/info.json",),
+        selectors=("key", "columns"),
+        may_hold_images=True,
+    ),
+    _reader(
+        "zarr",
+        f"{_READERS}.zarr_store:read_zarr",
+        suffixes=(".zarr.zip",),
+        markers=(".zgroup", ".zarray", "zarr.json"),
+        selectors=_KEY,
+        may_hold_images=True,
+    ),
+    Entry("quantizer", "delta", f"{_QUANTIZERS}.differences:Differences", (options.DeltaOptions,)),
+    Entry("quantizer", "uniform", f"{_QUANTIZERS}.differences:Uniform", (options.GridOptions,)),
+    Entry("quantizer", "dct", f"{_QUANTIZERS}.cosines:Cosines", (options.DctOptions,)),
+    Entry("quantizer", "fast", f"{_QUANTIZERS}.cosines:Cosines", (options.DctOptions,)),
+    Entry("atomizer", "set", f"{_FAMILIES}.set_bpe:ATOMIZER"),
+    Entry("atomizer", "flat", f"{_FAMILIES}.flat:ATOMIZER"),
+    Entry("stage", "spatial", f"{_FAMILIES}.set_stages:SPATIAL", (MergeOptions,)),
+    Entry("stage", "temporal", f"{_FAMILIES}.set_stages:TEMPORAL", (options.TemporalOptions,)),
+]

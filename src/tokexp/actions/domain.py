@@ -1,0 +1,166 @@
+"""Real-valued actions and cells, as shared code sees them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from tokexp.actions import metrics, quantizers, records
+from tokexp.actions.corpus import ABSENT, Cells, Episodes
+from tokexp.actions.families.cells import CellTokenizer
+from tokexp.actions.options import ActionData, StepData
+from tokexp.actions.readers import arrays, formats
+from tokexp.actions.readers.demo import demo_episodes
+from tokexp.actions.readers.joining import join_actions, join_cells
+from tokexp.actions.readers.numpy_files import read_cells
+from tokexp.actions.readers.splitting import split_after, split_episodes
+from tokexp.actions.tokenizer import ActionTokenizer
+from tokexp.analysis.bias.places import PlacedIds
+from tokexp.analysis.evaluation import Evaluation
+from tokexp.arrays import as_array
+from tokexp.bundle import Bundle
+from tokexp.corpus import IdSequences, Split
+from tokexp.domain import Domain, Prepared
+from tokexp.errors import InputError
+from tokexp.settings import Settings
+from tokexp.settings.data import DataSettings
+from tokexp.sources.loading import file_digest
+from tokexp.sources.paths import PathSpec, find_files
+from tokexp.tokenizer.base import Tokenizer
+
+if TYPE_CHECKING:
+    from tokexp.report.view import View
+
+Steps = TypeVar("Steps", Episodes, Cells)
+
+
+class _StepDomain(Domain[Steps]):
+    detail_names = ("episode", "start", "steps", "active_dims", "context")
+
+    def split(self, corpus: Steps, holdout: float, seed: int) -> Split:
+        return split_episodes(corpus, holdout, seed)
+
+    def pack(self, corpus: Episodes | Cells) -> Bundle:
+        arrays = {name: value for name, value in vars(corpus).items() if isinstance(value, np.ndarray)}
+        return Bundle({name: value for name, value in vars(corpus).items() if name not in arrays}, arrays)
+
+    def unpack(self, bundle: Bundle) -> Episodes | Cells:
+        fields: Any = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in bundle.values.items()
+        }
+        return (Cells if "bins" in bundle.arrays else Episodes)(**fields | bundle.arrays)
+
+    def record_details(self, corpus: Steps, settings: Settings) -> pl.DataFrame:
+        return records.record_details(corpus, StepData.of(settings))
+
+    def places(self, tokenizer: Tokenizer, corpus: Steps, settings: Settings) -> PlacedIds:
+        return records.place_ids(tokenizer, self.records(tokenizer, corpus, settings), corpus, StepData.of(settings))
+
+    def conform(self, corpus: Steps, tokenizer: Tokenizer, training: Callable[[], Steps]) -> Steps:
+        """Adds absent dimensions to the data of a narrower robot, if the run was trained on such a robot too."""
+        assert isinstance(tokenizer, ActionTokenizer | CellTokenizer)
+        width = tokenizer.quantizer.width if isinstance(tokenizer, ActionTokenizer) else len(tokenizer.bins)
+        own, absent = corpus.values.shape[1], np.nan if isinstance(corpus, Episodes) else ABSENT
+        with suppress(InputError):  # without the training data, the tokenizer's own error stands
+            if own < width and (training().active == (np.arange(width) < own)).all(axis=1).any():
+                padded: Any = np.pad(corpus.values, [(0, 0), (0, width - own)], constant_values=absent)
+                return replace(corpus, values=padded)
+        return corpus
+
+    def export(self, tokenizer: Tokenizer, path: Path) -> None:
+        raise InputError(
+            "Only tokenizers of text over bytes or characters can be exported, not those of words, cells or actions. "
+            "Use this one through tokexp.load."
+        )
+
+
+class ActionDomain(_StepDomain[Episodes]):
+    is_prepared_slowly = True
+
+    def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
+        return [file for file, _ in formats.find_datasets(path, ActionData.of(data))]
+
+    def read(self, path: PathSpec, data: DataSettings) -> Episodes:
+        return join_actions(formats.read_recordings(path, ActionData.of(data)))
+
+    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
+        train, test = (formats.read_recordings(one, ActionData.of(data)) for one in (path, test_path))
+        return split_after(join_actions(train + test), sum(len(recording.ends) for recording in train), test_path)
+
+    def digest(self, file: Path, data: DataSettings) -> bytes:
+        return formats.dataset_digest(file, ActionData.of(data))
+
+    def has_fields(self, file: Path) -> bool:
+        return "key" in formats.reader_for(file).selectors
+
+    def generate(self, seed: int) -> Episodes:
+        return demo_episodes(seed)
+
+    def from_memory(self, items: Any, bins: Any) -> Episodes | None:
+        if bins is not None or isinstance(items[0], str):
+            return None
+        episodes = arrays.episodes_from(items)
+        if all(as_array(item, "The data").dtype.kind in "iu" for item in items):
+            raise InputError(
+                "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
+            )
+        return episodes
+
+    def prepare(self, corpus: Episodes, settings: Settings) -> Prepared:
+        quantizer, cells = quantizers.fit(corpus, settings)
+        return Prepared(cells, quantizer, _atom_count(cells))
+
+    def evaluate(self, tokenizer: Tokenizer, corpus: Episodes, settings: Settings) -> Evaluation:
+        return metrics.evaluate_actions(tokenizer, corpus, settings)
+
+    @property
+    def view(self) -> "View":
+        from tokexp.actions.panels.views import ACTIONS
+
+        return ACTIONS
+
+
+class CellDomain(_StepDomain[Cells]):
+    def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
+        return find_files(path, [".npz"])
+
+    def read(self, path: PathSpec, data: DataSettings) -> Cells:
+        return join_cells([read_cells(file, data) for file in self.input_paths(path, data)])
+
+    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
+        train, test = ([read_cells(file, data) for file in self.input_paths(one, data)] for one in (path, test_path))
+        return split_after(join_cells(train + test), sum(len(recording.ends) for recording, _ in train), test_path)
+
+    def digest(self, file: Path, data: DataSettings) -> bytes:
+        return file_digest(file)
+
+    def from_memory(self, items: Any, bins: Any) -> Cells | None:
+        return None if bins is None or isinstance(items[0], str) else arrays.cells_from(items, bins)
+
+    def prepare(self, corpus: Cells, settings: Settings) -> Prepared:
+        cells = quantizers.chunk_cells(corpus, StepData.of(settings), training=True)
+        return Prepared(cells, None, _atom_count(cells))
+
+    def evaluate(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Evaluation:
+        return metrics.evaluate_cells(tokenizer, corpus, settings)
+
+    def records(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Iterator[IdSequences]:
+        """A tokenizer of actions cuts its own chunks, since they need their context. One of cells does not."""
+        return tokenizer.encode_corpus(quantizers.chunk_cells(corpus, StepData.of(settings), training=False))
+
+    @property
+    def view(self) -> "View":
+        from tokexp.actions.panels.views import CELLS
+
+        return CELLS
+
+
+def _atom_count(cells: Cells) -> int:
+    return int(np.count_nonzero(cells.values != ABSENT))
+
+
+ACTIONS, CELLS = ActionDomain(), CellDomain()

@@ -1,0 +1,150 @@
+"""The keys that robots bring to the config. Every command imports this, so it imports nothing heavy."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tokexp import limits, registry
+from tokexp.settings import Settings
+from tokexp.settings.data import DataSettings
+from tokexp.settings.section import Options, Role
+from tokexp.stages.options import MergeOptions
+
+
+class StepData(DataSettings):
+    """What cells and actions share."""
+
+    chunk: Annotated[int | None, Role.SHAPING] = Field(
+        None, ge=1, le=limits.MAX_CHUNK, description="cut episodes into chunks of this many steps"
+    )
+    stride: Annotated[int | None, Role.SHAPING] = Field(
+        None, ge=1, description="steps between training chunks; null is data.chunk"
+    )
+
+    @model_validator(mode="after")
+    def _check_stride(self) -> Self:
+        if self.stride is not None and self.chunk is None:
+            raise ValueError("data.stride is the distance between chunks. Set data.chunk too.")
+        return self
+
+
+class ActionData(StepData):
+    columns: list[str] | None = Field(None, description="the columns of a table that hold the actions")
+    episode_column: str | None = Field(None, description="the column of a table that tells episodes apart")
+
+    def needs(self, settings: Settings) -> Iterable[tuple[str, str]]:
+        return [("quantizer", settings.quantizer.name)]
+
+
+class TemporalOptions(MergeOptions):
+    spatial_vocab_size: int | None = Field(
+        None, ge=1, description="size after the spatial stage; null is halfway from the atoms (set_bpe)"
+    )
+
+
+class QuantizerOptions(Options):
+    """How levels are written as cells, whichever quantizer made them. A quantizer's own options extend these."""
+
+    group: ClassVar[str] = "quantizer"
+    name: str = "delta"
+    layout: Literal["grid", "by_step", "by_dimension"] = Field(
+        "grid", description="grid: an alphabet for each dimension; by_step, by_dimension: one shared stream"
+    )
+    trim_zeros: bool = Field(False, description="write the zeros that end a stream or dimension as one cell")
+    rare_share: float = Field(
+        0.0005, ge=0, lt=0.5, description="share of levels at each end that get no atom and are written as jumps"
+    )
+    max_atoms: int | None = Field(
+        None, ge=1, le=16_384, description="most atoms in the alphabet; null is 768, or 12 a dimension if that is more"
+    )
+
+    # The keys of `encoder` that a search over its levels reads. With none, there is nothing to search for.
+    search_keys: ClassVar[tuple[str, ...]] = ()
+
+    @staticmethod
+    def chosen(values: Options | dict[str, object]) -> "QuantizerOptions":
+        """As the class that the quantizer of that name registered."""
+        given = dict(values)
+        declared = registry.entry("quantizer", str(given["name"])).options
+        kind = next((kind for kind in declared if issubclass(kind, QuantizerOptions)), QuantizerOptions)
+        return kind.model_validate(given)
+
+    @property
+    def needs_chunks(self) -> bool:
+        return self.layout != "grid"
+
+    def check(self, settings: Settings) -> None:
+        self.check_chunk(StepData.of(settings).chunk)
+
+    def check_chunk(self, chunk: int | None) -> None:
+        if self.needs_chunks and chunk is None:
+            key = f"quantizer={self.name}" if self.layout == "grid" else f"quantizer.layout={self.layout}"
+            raise ValueError(f"{key} transforms chunks. Set data.chunk, such as the steps in one second.")
+        if self.layout == "grid" and self.trim_zeros:
+            raise ValueError("quantizer.trim_zeros needs one stream. Set quantizer.layout=by_step or by_dimension.")
+
+
+class ToleranceOptions(QuantizerOptions):
+    tolerance: float = Field(0.02, gt=0, description="largest error, in normalised units (delta, uniform)")
+
+
+class GridOptions(ToleranceOptions):
+    search_keys: ClassVar[tuple[str, ...]] = ("beam",)
+    grid: float = Field(
+        2.0, ge=0.25, le=2, description="spacing in tolerances; below 2, encoder=search has a choice (delta, uniform)"
+    )
+
+    @property
+    def spacing(self) -> float:
+        """Between neighbouring levels, in normalised units."""
+        return self.grid * self.tolerance
+
+
+class DeltaOptions(GridOptions):
+    order: int = Field(1, ge=1, le=2, description="order of the difference (delta)")
+
+
+class DctOptions(ToleranceOptions):
+    search_keys: ClassVar[tuple[str, ...]] = ("beam", "token_cost")
+    scale: float | None = Field(
+        10.0, gt=0, description="coefficients are multiplied by this, then rounded; null is 1 / (2 × tolerance) (dct)"
+    )
+    learn_basis: bool = Field(False, description="use the data's principal components in place of cosines (dct)")
+    rotate: bool = Field(False, description="turn dimensions that move together onto shared axes first (dct)")
+
+    @property
+    def needs_chunks(self) -> bool:
+        return True
+
+    @property
+    def spacing(self) -> float:
+        """Between neighbouring levels, in normalised units."""
+        return 2 * self.tolerance if self.scale is None else 1 / self.scale
+
+    def reads(self, settings: Settings) -> Iterable[str]:
+        return set(super().reads(settings)) - (set() if self.scale is None else {"tolerance"})
+
+    def check_chunk(self, chunk: int | None) -> None:
+        if chunk is None:
+            raise ValueError(
+                f"quantizer={self.name} transforms chunks. Set data.chunk, such as the steps in one second."
+            )
+        if chunk > limits.MAX_DCT_CHUNK:
+            raise ValueError(f"quantizer={self.name} takes at most {limits.MAX_DCT_CHUNK} steps. Lower data.chunk.")
+        super().check_chunk(chunk)
+        if self.layout == "grid" and self.rotate:  # it would move values into absent dimensions
+            raise ValueError("quantizer.rotate needs one stream. Set quantizer.layout=by_step or by_dimension.")
+
+
+class EncoderSettings(Options):
+    group: ClassVar[str] = "encoder"
+    name: Literal["merges", "search"] = "merges"
+    token_cost: float | None = Field(
+        None, ge=0, description="squared error that one token is worth; null is 1 / scale² (search on dct)"
+    )
+    beam: int = Field(4, ge=1, le=1024, description="partial sequences kept side by side (search)")
+
+    def reads(self, settings: Settings) -> Iterable[str]:
+        searched = QuantizerOptions.chosen(settings.quantizer).search_keys
+        return ["name", *(searched if self.name == "search" else ())] if searched else []

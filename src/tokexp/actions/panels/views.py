@@ -1,0 +1,28 @@
+"""How the report shows actions and cells."""
+
+from tokexp.actions.panels.distortion import rate_distortion
+from tokexp.actions.panels.samples import sample_panels
+from tokexp.report.answer import SAME_ERROR
+from tokexp.report.results import Dataset
+from tokexp.report.view import Figure, View
+
+_COMPRESSION = [Figure("compression", "compression", " (atoms per token)")]
+
+
+def _caveats(dataset: Dataset) -> list[str]:
+    errors = [error.mean for setting in dataset.settings if (error := setting.spread(f"{dataset.split}/rmse"))]
+    if errors and max(errors) > min(errors) * SAME_ERROR:
+        return ["The settings differ in their error, and a larger error saves tokens: compare them at equal error."]
+    return []
+
+
+CELLS = View("step", _COMPRESSION, sample_panels=sample_panels)
+ACTIONS = View(
+    "step",
+    _COMPRESSION,
+    errors=[Figure("rmse", "RMSE"), Figure("max_error", "largest error")],
+    error_note="Errors are in normalised units.",
+    caveats=_caveats,
+    sections=[rate_distortion],
+    sample_panels=sample_panels,
+)

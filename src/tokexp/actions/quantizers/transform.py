@@ -1,0 +1,92 @@
+"""The part of a quantizer that differs between them: values to integer levels, and back.
+
+All share what follows: a layout orders the levels, and an alphabet spells any integer, so nothing is clipped.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.actions.options import EncoderSettings, QuantizerOptions
+from tokexp.actions.quantizers.chunks import Chunks, Floats
+from tokexp.corpus import Ends
+from tokexp.errors import InputError
+
+Levels = NDArray[np.int64]
+Blocks = Callable[[], Iterator[Chunks]]  # the training chunks, anew at each call
+OwnOptions = TypeVar("OwnOptions", bound=QuantizerOptions)
+ROUNDING = 1e-6  # the share by which float rounding may exceed a promise
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What every quantizer knows of the data."""
+
+    chunk: int | None
+    unit: Floats  # [D]: one normalised unit of each dimension
+    start: Floats  # [D]: stands in for a missing context
+
+    def spacing(self, normalised: float, fix: str) -> Floats:
+        """A distance in normalised units, in the data's own."""
+        with np.errstate(over="ignore"):
+            spacing = self.unit * normalised
+        if (endless := np.flatnonzero(np.isinf(spacing))).size:  # every value would decode to NaN
+            raise InputError(f"The grid of dimension {endless[0]} is wider than a float can hold. {fix}.")
+        return spacing
+
+
+@dataclass(frozen=True)
+class SearchGoal:
+    """A promise in the terms of `encoder=search`, with errors in spacings of the grid."""
+
+    radius: float  # the largest error of a level
+    weight: float  # the tokens that a squared error of 1 is worth
+    margin: float  # in tokens: a partial sequence that is so far behind a longer one is dropped
+    order: int = 0  # how often the levels are summed up on their way back to values
+
+
+class Transform(ABC, Generic[OwnOptions]):
+    """What a quantizer registers. It is built from plain arrays, at once, and must use no thread pool."""
+
+    uses_context = True  # if not, `start` is the usual value, and not the usual starting pose
+
+    def __init__(self, options: OwnOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
+        """`arrays` are those that `fit` gave, with their shapes checked."""
+        self.options, self.frame, self.arrays = options, frame, arrays
+
+    @classmethod
+    def fit(cls, options: OwnOptions, frame: Frame, blocks: Blocks) -> dict[str, Floats]:
+        """The arrays to store. The names unit, start, low and width are taken."""
+        return {}
+
+    @classmethod
+    def array_shapes(cls, options: OwnOptions, frame: Frame) -> dict[str, tuple[int, ...]]:
+        """Of what `fit` gives. A stored quantizer with other arrays is damaged."""
+        return {}
+
+    @abstractmethod
+    def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
+        """A level for each value, 0 where it is NaN; and what rounding left over, which only a search reads."""
+
+    @abstractmethod
+    def values(self, levels: Levels, ends: Ends, context: Floats) -> Floats:
+        """The inverse. The levels may be a model's, so any integers must decode."""
+
+    def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
+        """What is wrong with these absolute errors, in normalised units. Any answer fails the run.
+
+        `slack` is, for each chunk, the squared error that its encoder may spend on saving tokens.
+        """
+        return None
+
+    def search_goal(self, encoder: EncoderSettings) -> SearchGoal | None:
+        """None where a search has no choice of levels."""
+        return None
+
+    def token_cost(self, encoder: EncoderSettings) -> float:
+        """The squared error that a search may spend to save one token."""
+        return 0.0

@@ -1,0 +1,109 @@
+"""What shared code asks of robots or of text. It never learns which it has."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from tokexp.bundle import Bundle
+from tokexp.corpus import Corpus, IdSequences, Split
+from tokexp.settings import Settings
+from tokexp.settings.data import DataSettings
+from tokexp.tokenizer.base import Tokenizer
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tokexp.analysis.bias.places import PlacedIds
+    from tokexp.analysis.evaluation import Evaluation
+    from tokexp.report.view import View
+    from tokexp.sources.paths import PathSpec
+
+Data = TypeVar("Data")  # the domain's corpus
+
+
+@dataclass(frozen=True)
+class Prepared:
+    corpus: Corpus  # what the atomizer gets
+    quantizer: Bundle | None = None  # fitted state that stands in front of the tokenizer
+    atoms: int | None = None  # in the corpus, unless they are counted only when it is evaluated
+
+
+class Domain(ABC, Generic[Data]):
+    is_streamed = False  # whether a corpus reads its files anew each time, and so is never cached
+    is_prepared_slowly = False  # whether what `prepare` gives is worth caching
+    detail_names: tuple[str, ...] = ()  # the columns of `record_details`
+
+    @abstractmethod
+    def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
+        """The files and dataset folders that `path` stands for."""
+
+    @abstractmethod
+    def read(self, path: PathSpec, data: DataSettings) -> Data: ...
+
+    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
+        return Split(self.read(path, data), self.read(test_path, data))
+
+    @abstractmethod
+    def digest(self, file: Path, data: DataSettings) -> bytes:
+        """Of what one of the input paths holds. Stored fingerprints rest on it, so it never changes."""
+
+    def has_fields(self, file: Path) -> bool:
+        """Whether data.key chooses among its values."""
+        return True
+
+    def generate(self, seed: int) -> Data:
+        raise NotImplementedError("this domain registers no generated data")
+
+    @abstractmethod
+    def from_memory(self, items: Any, bins: Any) -> Data | None:
+        """The corpus of a caller's strings or arrays, or None if they are another domain's."""
+
+    @abstractmethod
+    def split(self, corpus: Data, holdout: float, seed: int) -> Split: ...
+
+    def pack(self, corpus: Corpus) -> Bundle:
+        """For the cache: a corpus as read, or as prepared."""
+        raise NotImplementedError("a streamed corpus is not cached")
+
+    def unpack(self, bundle: Bundle) -> Corpus:
+        raise NotImplementedError("a streamed corpus is not cached")
+
+    def prepare(self, corpus: Data, settings: Settings) -> Prepared:
+        return Prepared(corpus)
+
+    @abstractmethod
+    def evaluate(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> Evaluation:
+        """Encodes, decodes, and checks what the tokenizer promises."""
+
+    def records(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> Iterator[IdSequences]:
+        """The ids of each record, a block at a time: a document, an episode, or a chunk that overlaps no other."""
+        return tokenizer.encode_corpus(corpus)
+
+    def record_details(self, corpus: Data, settings: Settings) -> pl.DataFrame | None:
+        """A row for each record, with what decoding takes beside its ids."""
+        return None
+
+    @abstractmethod
+    def places(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> PlacedIds:
+        """The records' ids, with where each lies."""
+
+    def conform(self, corpus: Data, tokenizer: Tokenizer, training: Callable[[], Data]) -> Data:
+        """Data from other files, in the shape of that which the tokenizer was trained on."""
+        return corpus
+
+    @abstractmethod
+    def export(self, tokenizer: Tokenizer, path: Path) -> None: ...
+
+    @property
+    @abstractmethod
+    def view(self) -> View:
+        """What the report and the terminal show of it."""
+
+
+def domain_of(data: DataSettings) -> Domain[Any]:
+    domain: Domain[Any] = data.entry.load()
+    return domain

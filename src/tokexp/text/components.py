@@ -1,0 +1,31 @@
+"""What text registers."""
+
+from functools import partial
+
+from tokexp.registry import DataEntry, Entry, ReaderEntry
+from tokexp.text import options
+
+_data = partial(
+    DataEntry, "data", target="tokexp.text.domain:TEXT", domain="text", feeds="text", families=("byte", "subword")
+)
+_reader = partial(ReaderEntry, "reader", domains=("text",))
+_FORMATS = "tokexp.text.readers.formats"
+
+ENTRIES = [
+    _data("text", options=(options.TextData,)),
+    _data("demo_text", options=(options.TextData,), is_generated=True),
+    _reader("plain", f"{_FORMATS}:read_plain", suffixes=(".txt", ".txt.gz")),
+    _reader(
+        "json_lines",
+        f"{_FORMATS}:read_json_lines",
+        suffixes=(".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz"),
+        selectors=("key",),
+    ),
+    _reader("parquet", f"{_FORMATS}:read_parquet", suffixes=(".parquet", ".parquet.gz"), selectors=("key",)),
+    Entry("atomizer", "bytes", "tokexp.text.families.byte:ATOMIZER", (options.ByteOptions,)),
+    Entry("atomizer", "characters", "tokexp.text.families.subword:CHARACTERS", (options.CharacterOptions,)),
+    Entry("atomizer", "words", "tokexp.text.families.subword:WORDS", (options.WordOptions,)),
+    Entry("atomizer", "pretrained", "tokexp.text.pretrained.atomizer:ATOMIZER", (options.PretrainedOptions,)),
+    Entry("stage", "phrases", "tokexp.text.families.phrases:PHRASES", (options.PhraseOptions,)),
+    Entry("stage", "imported", "tokexp.text.pretrained.stage:IMPORTED"),
+]

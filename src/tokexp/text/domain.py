@@ -1,0 +1,72 @@
+"""Text, as shared code sees it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tokexp.analysis.bias.places import PlacedIds
+from tokexp.analysis.evaluation import Evaluation
+from tokexp.corpus import Split
+from tokexp.domain import Domain
+from tokexp.errors import InputError
+from tokexp.settings import Settings
+from tokexp.settings.data import DataSettings
+from tokexp.sources.loading import file_digest
+from tokexp.sources.paths import PathSpec
+from tokexp.text.corpus import Documents
+from tokexp.text.metrics import evaluate_text
+from tokexp.text.places import place_ids
+from tokexp.text.readers import documents, formats
+from tokexp.tokenizer.base import Tokenizer
+
+if TYPE_CHECKING:
+    from tokexp.report.view import View
+
+
+class Text(Domain[Documents]):
+    is_streamed = True
+
+    def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
+        return documents.text_files(path)
+
+    def read(self, path: PathSpec, data: DataSettings) -> Documents:
+        return documents.read_documents(path, data)
+
+    def digest(self, file: Path, data: DataSettings) -> bytes:
+        files = sorted(filter(Path.is_file, file.rglob("*"))) if file.is_dir() else [file]
+        return b"".join(map(file_digest, files))
+
+    def has_fields(self, file: Path) -> bool:
+        return formats.has_fields(file)
+
+    def generate(self, seed: int) -> Documents:
+        return documents.demo_documents(seed)
+
+    def from_memory(self, items: Any, bins: Any) -> Documents | None:
+        if not isinstance(items[0], str):
+            return None
+        if bins is not None:
+            raise InputError("bins is for integer arrays, and the data is text. Leave it out.")
+        return documents.documents_from(items)
+
+    def split(self, corpus: Documents, holdout: float, seed: int) -> Split:
+        return documents.split_documents(corpus, holdout, seed)
+
+    def evaluate(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> Evaluation:
+        return evaluate_text(tokenizer, corpus, settings)
+
+    def places(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> PlacedIds:
+        return place_ids(tokenizer, corpus)
+
+    def export(self, tokenizer: Tokenizer, path: Path) -> None:
+        from tokexp.text.export import export_tokenizer
+
+        export_tokenizer(tokenizer, path)
+
+    @property
+    def view(self) -> "View":
+        from tokexp.text.panels import VIEW
+
+        return VIEW
+
+
+TEXT = Text()

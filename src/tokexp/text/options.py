@@ -1,0 +1,68 @@
+"""The keys that text brings to the config. Every command imports this, so it imports nothing heavy."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from tokexp.settings import Settings
+from tokexp.settings.data import DataSettings
+from tokexp.settings.section import Options, Role
+from tokexp.stages.options import MergeOptions
+
+GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+
+
+class TextData(DataSettings):
+    unit: Literal["line", "file"] = Field("line", description="what a document of plain text is")
+
+    def reads(self, settings: Settings) -> Iterable[str]:
+        return set(super().reads(settings)) - ({"unit"} if self.is_generated else set())
+
+
+class VocabularyOptions(Options):
+    group: ClassVar[str] = "tokenizer"
+    special_tokens: Annotated[list[str], Role.TEXT] = Field(
+        [], description="these take the last ids of vocab_size (text)"
+    )
+
+    @property
+    def reserved_ids(self) -> int:
+        return len(self.special_tokens)
+
+    def check(self, settings: Settings) -> None:
+        if settings.cutoff < 1:
+            raise ValueError(
+                f"vocab_size={settings.vocab_size} leaves no room beside tokenizer.special_tokens. Raise it."
+            )
+
+    @field_validator("special_tokens")
+    @classmethod
+    def _check_special_tokens(cls, tokens: list[str]) -> list[str]:
+        if not all(tokens) or len(set(tokens)) < len(tokens):
+            raise ValueError(f"tokenizer.special_tokens={tokens} has an empty or repeated entry. Name each token once.")
+        return tokens
+
+
+class ByteOptions(VocabularyOptions):
+    pattern: Annotated[str | None, Role.TEXT, Role.VERBATIM] = Field(
+        GPT2_PATTERN, description="gpt2, cl100k, o200k, llama3, qwen or a regular expression; null does not split"
+    )
+
+
+class PretrainedOptions(ByteOptions):
+    path: Annotated[str | None, Role.PATH, Role.NAME] = Field(
+        None, description="tokenizer.json, .tiktoken, a folder or a Hub name (pretrained)"
+    )
+
+
+class WordOptions(VocabularyOptions):
+    min_frequency: int = Field(20, ge=1, description="rarer characters or words become <unk>")
+
+
+class CharacterOptions(WordOptions):
+    coverage: float = Field(0.9995, gt=0, le=1, description="share of characters that the alphabet keeps")
+
+
+class PhraseOptions(MergeOptions):
+    phrase_from: int | None = Field(None, ge=0, description="merges from this token on may cross pre-tokens")

@@ -1,0 +1,47 @@
+"""How the report shows text."""
+
+from tokexp.report.panels import Panel
+from tokexp.report.results import Dataset, Job
+from tokexp.report.view import Figure, Flaw, View
+from tokexp.report.wording import count, visible
+
+MAX_TOKENS = 1000
+MAX_UNKNOWN_SHARE = 0.01
+_WHITESPACE_LOSERS = ("characters", "words")  # atomizers
+
+
+def _loses_text(job: Job) -> bool:
+    return (job.number(f"{job.split}/unknown_share") or 0) > MAX_UNKNOWN_SHARE
+
+
+def _caveats(dataset: Dataset) -> list[str]:
+    notes = []
+    if lossy := sum(setting.is_flawed for setting in dataset.settings):
+        notes.append(
+            f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
+        )
+    losers = [setting for setting in dataset.settings if setting.jobs[0].run.settings.atomizer in _WHITESPACE_LOSERS]
+    if 0 < len(losers) < len(dataset.settings):
+        families = sorted({setting.values["tokenizer"] for setting in losers})
+        notes.append(
+            f"With tokenizer={','.join(families)} line ends and runs of whitespace become single spaces. "
+            "That saves tokens, which the other families spend to give the exact text back."
+        )
+    return notes
+
+
+def _sample_panels(job: Job) -> list[Panel]:
+    tokens = [(int(token["id"]), visible(token["text"])) for token in job.run.sample.get("text", [])[:MAX_TOKENS]]
+    note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
+    split = "held-out" if job.split == "test" else "training"
+    return [Panel(f"A {split} sample, by token", note, tokens=tokens, width="full")] if tokens else []
+
+
+VIEW = View(
+    "byte",
+    [Figure("bytes_per_token", "bytes per token"), Figure("fertility", "fertility", " (tokens per word)")],
+    errors=[Figure("unknown_share", "unknown share")],
+    flaw=Flaw(f"over {MAX_UNKNOWN_SHARE:.0%} <unk>", _loses_text),
+    caveats=_caveats,
+    sample_panels=_sample_panels,
+)
