@@ -34,8 +34,10 @@ class Bundle:
 
     def save(self, path: Path, *, durable: bool = True) -> None:
         members: dict[str, Any] = {_VALUES: np.frombuffer(json.dumps(self.values).encode(), np.uint8), **self.arrays}
+        if objects := [name for name, array in members.items() if array.dtype.hasobject]:
+            raise ValueError(f"Only a pickle could hold the arrays {objects}.")  # savez refuses only from numpy 2.2
         with atomic_file(path, durable=durable) as file:
-            np.savez(file, allow_pickle=False, **members)
+            np.savez(file, **members)
 
     @staticmethod
     def load(path: Path) -> "Bundle":

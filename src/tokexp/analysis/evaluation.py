@@ -41,7 +41,7 @@ class IdTally:
         tokens = self.tokens
         shares = self.counts[self.counts > 0] / max(tokens, 1)
         lengths, repeats = zip(*sorted(self.lengths.items()), strict=True) if self.lengths else ((0,), (1,))
-        p50, p99 = np.quantile(lengths, [0.5, 0.99], weights=repeats, method="inverted_cdf")
+        p50, p99 = np.take(lengths, np.searchsorted(np.cumsum(repeats) / sum(repeats), [0.5, 0.99]))
         has_choice = tokens > 0 and len(self.counts) > 1
         return {
             "sequences": self.lengths.total(),

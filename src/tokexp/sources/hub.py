@@ -3,9 +3,14 @@
 import functools
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from tokexp.errors import InputError, import_extra
 
+# Of the revisions, only the Hub's own refs may hold a slash that is not written %2F.
+_ADDRESS = re.compile(
+    r"hf://datasets/(?P<id>[^/@]+/[^/@]+)(@(?P<revision>refs/(convert|pr)/[^/]+|[^/]+))?(/(?P<path>[^/].*))?", re.DOTALL
+)
 _MEDIA = [
     *(f"{above}{folder}/*" for above in ("", "*/") for folder in ("videos", "images")),
     *(f"*.{suffix}" for suffix in ("mp4", "mkv", "avi", "mov", "webm", "png", "jpg", "jpeg")),
@@ -17,20 +22,19 @@ def download(address: str, endings: tuple[str, ...]) -> Path:
     """The local counterpart of `address`, which may still be a glob. Below it, only `endings` are fetched."""
     hub = import_extra("huggingface_hub", "hub", f"Reading {address}")
     form = "Write it as hf://datasets/OWNER/NAME, and add @REVISION or /PATH if you need them."
-    try:
-        uri = hub.parse_hf_uri(address.rstrip("/"))
-    except ValueError as error:
-        raise InputError(f"{address} is not an address on the Hub. {form}") from error
-    if uri.type != "dataset":
+    if not address.startswith("hf://datasets/"):
         raise InputError(f"{address} is not a dataset. {form}")
-    inside = uri.path_in_repo.replace("**/", "*")  # in the client's patterns, * matches slashes too
+    if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
+        raise InputError(f"{address} is not an address on the Hub. {form}")
+    path = parts["path"] or ""
+    inside = path.replace("**/", "*")  # in the client's patterns, * matches slashes too
     below = f"{inside}/" if inside else ""
     wanted = [f"{below}*{_any_case(ending)}" for ending in endings] + [inside] * bool(inside)
     try:
         folder = hub.snapshot_download(
-            uri.id,
+            parts["id"],
             repo_type="dataset",
-            revision=uri.revision,
+            revision=parts["revision"] and unquote(parts["revision"]),
             allow_patterns=wanted,
             ignore_patterns=[_any_case(pattern) for pattern in _MEDIA],
         )
@@ -40,7 +44,7 @@ def download(address: str, endings: tuple[str, ...]) -> Path:
             f"Cannot download {address} ({type(error).__name__}: {cause}). "
             "Check the name and the network. For a private dataset, run `hf auth login`."
         ) from error
-    return Path(folder, uri.path_in_repo)
+    return Path(folder, path)
 
 
 def _any_case(pattern: str) -> str:

@@ -58,7 +58,7 @@ def _write(results: content.Results, settings: WandbSettings, *, online: bool) -
     folder, exit_code = Path(tracked.dir).parent, 1
     try:
         with session.staging_in(folder):
-            results.log(tracked)
+            session.within(settings.timeout if online else None, lambda: results.log(tracked))
         exit_code = int(run.status != "finished")
         upload = (
             Upload(
@@ -68,7 +68,7 @@ def _write(results: content.Results, settings: WandbSettings, *, online: bool) -
             else None
         )
     finally:
-        tracked.finish(exit_code)
+        session.within(2 * settings.timeout if online else None, lambda: tracked.finish(exit_code))
     if online:
         _require_delivery(folder)
     _make_copyable(folder, like=run.folder / layout.CONFIG)

@@ -3,7 +3,9 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ _FOREIGN_RUN_VARIABLES = (
     *("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH", "WANDB_CONFIG_PATHS"),
     *("WANDB_RESUME", "WANDB_RESUME_FROM", "WANDB_FORK_FROM", "WANDB_MODE"),
 )
+_CLOSING_SECONDS = 3
 
 
 @functools.cache
@@ -50,8 +53,9 @@ def sdk() -> Any:
 def close() -> None:
     """End the helper process. After a failed start it still holds the run's id, and would refuse it offline."""
     if sdk.cache_info().currsize:
-        with suppress(SystemExit):  # how wandb reports that its helper had died
-            sdk().teardown()
+        # SystemExit is how wandb reports that its helper had died. One that is stuck ends with this process.
+        with suppress(SystemExit, TimeoutError):
+            within(_CLOSING_SECONDS, sdk().teardown)
         sdk.cache_clear()
 
 
@@ -66,20 +70,38 @@ def server() -> str:
 
 def limit_waits(settings: WandbSettings) -> None:
     """By default wandb retries a failing request for hours."""
-    limits: dict[str, float] = {"init_timeout": settings.timeout, "finish_timeout": settings.timeout}
+    limits: dict[str, float] = {"init_timeout": settings.timeout}
+    if "finish_timeout_raises" in sdk().Settings.model_fields:  # older SDKs lack it
+        limits |= {"finish_timeout": settings.timeout, "finish_timeout_raises": True}
     for client in ("graphql", "file_stream", "file_transfer"):
         limits[f"x_{client}_retry_max"] = 4
         limits[f"x_{client}_retry_wait_min_seconds"] = settings.timeout / 120
         limits[f"x_{client}_retry_wait_max_seconds"] = settings.timeout / 15
         limits[f"x_{client}_timeout_seconds"] = settings.timeout
-    sdk().setup(sdk().Settings(finish_timeout_raises=True, **limits))
+    sdk().setup(sdk().Settings(**limits))
+
+
+def within(seconds: float | None, call: Callable[[], object]) -> None:
+    """Older SDKs wait for a failing server without end in some calls, whatever the settings say."""
+    outcome: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()  # an executor's thread would hold up the exit
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(f"the server gave no answer in {seconds:g} s")
+    outcome.result()
 
 
 def require_server(settings: WandbSettings) -> None:
     """Ask the server whether it knows the user's key."""
     limit_waits(settings)
     try:
-        sdk().Api(timeout=settings.timeout)
+        within(settings.timeout, lambda: sdk().Api(timeout=settings.timeout))
     except Exception as error:
         raise InputError(f"Cannot use wandb at {server()}: {explain(error)}. Nothing is lost; try again.") from error
 
