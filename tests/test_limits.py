@@ -23,6 +23,7 @@ def refusal(folder, *arguments):
     return done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -40,17 +41,20 @@ def test_too_many_dimensions(tmp_path):
     assert "1,024" in refusal(tmp_path, "data=actions", "data.path=wide.npy")
 
 
+@pytest.mark.slow
 def test_too_long_a_line(tmp_path):
     with (tmp_path / "line.txt").open("wb") as file:
         file.truncate(257 * 2**20)
     assert "line.txt, line 1 is longer than the limit" in refusal(tmp_path, "data=text", "data.path=line.txt")
 
 
+@pytest.mark.slow
 def test_data_larger_than_the_free_memory(tmp_path):
     np.lib.format.open_memmap(tmp_path / "large.npy", "w+", np.float32, (100_000_000, 10))  # a sparse file
     assert "MB are free" in refusal(tmp_path, "data=actions", "data.path=large.npy")
 
 
+@pytest.mark.slow
 def test_training_larger_than_the_free_memory(tmp_path):
     cells = np.zeros((3_000_000, 100), np.int8)
     np.savez_compressed(tmp_path / "cells.npz", cells=cells, episode_ends=[len(cells)], bins=np.full(100, 2))

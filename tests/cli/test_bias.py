@@ -46,6 +46,7 @@ def test_the_same_scores_give_the_same_estimate(keys, tmp_path, capsys):
     assert ("approximation" in output) == ("data.chunk" in keys)
 
 
+@pytest.mark.slow
 def test_the_run_keeps_its_own_results_and_still_reruns(scored, tmp_path):
     run, table = scored
     before = {path: path.read_bytes() for path in run.folder.rglob("*.*") if path.suffix != ".html"}

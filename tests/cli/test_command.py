@@ -36,6 +36,7 @@ def test_a_sweep_writes_runs_a_summary_and_a_report(tmp_path):
     assert "tokexp resume" in tokexp("-m", *grid, "hydra.sweep.dir=结果 a,b", cwd=tmp_path, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_failed_run_may_be_retried_and_a_finished_one_is_kept(tmp_path):
     here = ["hydra.run.dir=run", QUIET]
     assert "smallest size" in tokexp("vocab_size=2", *here, cwd=tmp_path, status=2).stderr
@@ -96,6 +97,7 @@ def test_a_single_run_warns_of_a_key_that_it_ignores(tmp_path):
     assert "ignores quantizer.scale" in tokexp("vocab_size=300", "quantizer.scale=3", QUIET, cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_read_its_own_output(tmp_path):
     (tmp_path / "book.txt").write_text("one line\nand another\n")
     tokexp("-m", "data=text", "data.path=.", "vocab_size=260", "seed=0,1", QUIET, cwd=tmp_path)
@@ -108,6 +110,7 @@ FEWER_JOBS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
 def test_each_experiment_runs(tmp_path, name):
     arguments = [f"experiment={name}", *FEWER_JOBS.get(name, []), "repeats=1", QUIET, "hydra.sweep.dir=out"]
@@ -115,6 +118,7 @@ def test_each_experiment_runs(tmp_path, name):
     assert set(pl.read_parquet(tmp_path / "out" / "summary.parquet")["status"]) == {"finished"}
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_no_half_result(tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))

@@ -93,6 +93,7 @@ def test_a_long_table_is_searched_whole_and_grows_as_it_is_scrolled(show, tmp_pa
     shown.nth(799).wait_for()
 
 
+@pytest.mark.slow
 def test_500_runs_in_a_browser(show, job, tmp_path):
     grid = itertools.product((300, 400, 600, 800, 1600), (1, 2, 4, 8, 16), (0.01, 0.02), range(5), (1, 2))
     runs = [
@@ -184,6 +185,7 @@ def test_a_sweep_without_results_lists_its_failures(tmp_path):
     assert "Traceback: No such file" in page
 
 
+@pytest.mark.slow
 def test_the_command_reports_on_any_folders_and_quotes_them(actions, text, tmp_path, capsys):
     first = variant(actions, tmp_path / "it's $(a) sweep, 实验=1" / "0", sweep="one")
     assert command(["report", str(first.folder.parent), str(text.folder)]) == 0

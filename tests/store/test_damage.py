@@ -178,6 +178,7 @@ def mutate(folder, rng):
     sign(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_fuzzed_tokenizer_works_or_is_refused(originals, family, tmp_path):
     use(originals[family], family)

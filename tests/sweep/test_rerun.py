@@ -20,6 +20,7 @@ def walks(tmp_path):
     return {"data": "actions", "data.path": str(path), "vocab_size": 200, "wandb.mode": "disabled"}
 
 
+@pytest.mark.slow
 def test_a_sweep_repeats_elsewhere_with_its_data_moved(tmp_path):
     for seed, name in enumerate(["a.npz", "b.npz"]):
         write_walks(tmp_path / "then" / name, seed)
@@ -32,6 +33,7 @@ def test_a_sweep_repeats_elsewhere_with_its_data_moved(tmp_path):
     assert metrics_of(tmp_path / "again" / "1")["train/cached"] is False
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused_unless_asked_for(tmp_path, walks):
     run_here(tmp_path / "run", walks)
     assert "identical" in tokexp("rerun", "run", cwd=tmp_path).stdout
@@ -41,12 +43,14 @@ def test_changed_data_is_refused_unless_asked_for(tmp_path, walks):
     assert "merges, row 0" in said and "data: the files at data.path" in said
 
 
+@pytest.mark.slow
 def test_resume_refuses_changed_data(tmp_path, walks):
     tokexp("-m", "data=actions", "data.path=walks.npz", "vocab_size=200", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
     write_walks(tmp_path / "walks.npz", seed=1)
     assert "changed after" in tokexp("resume", "out", "vocab_size=300", cwd=tmp_path, status=2).stderr
 
 
+@pytest.mark.slow
 def test_resume_follows_moved_data_and_takes_options_for_waiting_jobs(tmp_path, walks):
     tokexp(
         "-m", "data=actions", "data.path=walks.npz", "vocab_size=200,300", QUIET, "hydra.sweep.dir=out", cwd=tmp_path

@@ -31,6 +31,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("death", "cause"), [(signal.SIGSEGV, "SIGSEGV"), (signal.SIGKILL, "memory")])
 def test_a_dead_job_is_recorded_and_the_others_go_on(tmp_path, death, cause):
     sweep = start(*SLOW_THEN_QUICK, cwd=tmp_path)
@@ -41,6 +42,7 @@ def test_a_dead_job_is_recorded_and_the_others_go_on(tmp_path, death, cause):
     assert summary["status"].to_list() == ["failed", "finished"] and cause in summary["error"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_a_stopped_sweep_takes_its_worker_along(tmp_path, stop, status):
     sweep = start(*SLOW_THEN_QUICK, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -62,6 +64,7 @@ def unbroken(tmp_path_factory):
     return sweep_runs(folder / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["sweep.json", "1/tokenizer.npz", "2/metrics.json"])
 def test_resume_after_a_kill_gives_the_unbroken_results(tmp_path, unbroken, moment):
     out = tmp_path / "out"
@@ -76,6 +79,7 @@ def test_resume_after_a_kill_gives_the_unbroken_results(tmp_path, unbroken, mome
     assert (out / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_resume_adds_grid_points_and_shares_a_prefix(tmp_path):
     tokexp("-m", "tokenizer=flat_bpe", "vocab_size=600,800", "seed=0,1", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
     first = metrics_of(tmp_path / "out" / "0")
@@ -92,6 +96,7 @@ def test_resume_adds_grid_points_and_shares_a_prefix(tmp_path):
     assert metrics_of(tmp_path / "out" / "0") == first
 
 
+@pytest.mark.slow
 def test_resume_resolves_and_imports_nothing_from_the_folder(tmp_path):
     tokexp("-m", "vocab_size=600", QUIET, "hydra.sweep.dir=out", cwd=tmp_path)
     plan = json.loads((tmp_path / "out" / "sweep.json").read_text())
@@ -104,6 +109,7 @@ def test_resume_resolves_and_imports_nothing_from_the_folder(tmp_path):
     assert "no stage 'os:abort'" in tokexp("resume", "out", cwd=tmp_path, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_launchers_give_the_same_results(tmp_path, unbroken, launcher):
     tokexp(*GRID, f"hydra/launcher={launcher}", "hydra.sweep.dir=out", cwd=tmp_path)

@@ -261,6 +261,7 @@ def from_hub(name):
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base"])
 def test_published_tokenizers_give_their_own_ids(test_data, name):
     peer, tokenizer = from_hub(name), load(name)
@@ -270,6 +271,7 @@ def test_published_tokenizers_give_their_own_ids(test_data, name):
     assert tokenizer.vocab_size == peer.get_vocab_size()
 
 
+@pytest.mark.slow
 def test_extraction_on_gpt2():
     from_hub("openai-community/gpt2")
     for case in golden.EXPECTED["gpt2_extraction"]:

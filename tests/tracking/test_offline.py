@@ -119,6 +119,7 @@ def test_a_disabled_run_never_imports_wandb(make_run):
     assert not (run.folder / "wandb").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_process_leaves_no_helper_and_nothing_at_home(server, make_run, tmp_path):
     run, home = make_run(), tmp_path / "home"
     home.mkdir()

@@ -68,6 +68,7 @@ def test_a_job_that_failed_and_then_finished_is_one_run(server, make_run, tmp_pa
     assert kinds(run) == ["run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "fault"),
     [("*", 401), ("*", "hang"), ("*", 500), ("file_stream", 400), ("upload", 403), ("CreateRunFiles", 400)],
@@ -86,6 +87,7 @@ def test_a_failing_server_costs_one_wait_and_no_result(server, make_run, caplog,
     assert f"tokexp sync '{first.folder.parent}'" in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lacking", ["key", "network"])
 def test_a_job_on_a_terminal_neither_prompts_nor_fails(server, tmp_path, lacking):
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
@@ -143,6 +145,7 @@ def test_a_run_that_changes_is_updated_in_the_project_that_it_was_sent_to(server
     assert (logged["project"], logged["summary"]["error"]) == ("paper", "second")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [401, 500])
 def test_a_refused_sync_keeps_the_offline_run(server, make_run, capsys, fault):
     run = make_run(**{"wandb.timeout": 1})

@@ -60,6 +60,7 @@ def test_golden_small_cases(shard_per_thread, threads):
         assert tokenizer.encode_batch([*case["episodes"], case["unseen"]]) == case["set_bpe"]["ids"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2, 4])
 @pytest.mark.parametrize("name", ["g1", "franka", "drawer", "synthetic"])
 def test_golden_digests(test_data, shard_per_thread, name, threads):
@@ -97,6 +98,7 @@ def test_a_self_rule_is_ranked_by_its_gain():
     assert rows(train(pack(episodes, [3]), 3, 5, 2).merges) == [[1, 2, 1, 3], [0, 0, 1, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_tokens_that_turn_from_frequent_to_rare(shard_per_thread, seed):
     # With thousands of steps, self-rules and others take tokens from bitsets to lists.
