@@ -1,4 +1,5 @@
 #include "actions/alphabet.hpp"
+#include "actions/codebook.hpp"
 #include "actions/cursor.hpp"
 #include "actions/search.hpp"
 #include "bindings/convert.hpp"
@@ -38,6 +39,18 @@ void bind(py::module_ module) {
       .def("read", [](const Alphabet& self, const Array<int32_t>& cells, const Array<int64_t>& ends, int64_t steps) {
         const auto rows = rows_of(cells, ends);
         return to_matrix(without_gil([&] { return self.read(rows, steps); }), self.columns());
+      });
+
+  py::class_<Codebook>(module, "Codebook")
+      .def(py::init([](const Array<float>& axes, const Array<float>& centres) {
+        return Codebook(view(axes), view(centres), static_cast<size_t>(axes.shape(0)));
+      }))
+      .def("encode", [](const Codebook& self, const Array<double>& coordinates) {
+        if (coordinates.ndim() != 2 || static_cast<size_t>(coordinates.shape(1)) != self.rank()) {
+          refuse("Expected an array of [chunks, ", self.rank(), "].");
+        }
+        return to_array(without_gil([&] { return self.encode(view(coordinates)); }))
+            .reshape({coordinates.shape(0), static_cast<py::ssize_t>(self.places())});
       });
 
   py::class_<Shapes, std::shared_ptr<Shapes>>(module, "Shapes")

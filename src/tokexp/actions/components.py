@@ -47,6 +47,7 @@ ENTRIES = [
     Entry("quantizer", "uniform", f"{_QUANTIZERS}.differences:Uniform", (options.GridOptions,)),
     Entry("quantizer", "dct", f"{_QUANTIZERS}.cosines:Cosines", (options.DctOptions,)),
     Entry("quantizer", "fast", f"{_QUANTIZERS}.cosines:Cosines", (options.DctOptions,)),
+    Entry("quantizer", "ordered", f"{_QUANTIZERS}.ordered:Ordered", (options.OrderedOptions,)),
     Entry("atomizer", "set", f"{_FAMILIES}.set_bpe:ATOMIZER"),
     Entry("atomizer", "flat", f"{_FAMILIES}.flat:ATOMIZER"),
     Entry("stage", "spatial", f"{_FAMILIES}.set_stages:SPATIAL", (MergeOptions,)),

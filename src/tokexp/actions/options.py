@@ -1,7 +1,7 @@
 """The keys that robots bring to the config. Every command imports this, so it imports nothing heavy."""
 
 from collections.abc import Iterable
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -135,6 +135,40 @@ class DctOptions(ToleranceOptions):
         super().check_chunk(chunk)
         if self.layout == "grid" and self.rotate:  # it would move values into absent dimensions
             raise ValueError("quantizer.rotate needs one stream. Set quantizer.layout=by_step or by_dimension.")
+
+
+class OrderedOptions(QuantizerOptions):
+    tokens: int | None = Field(
+        None,
+        ge=1,
+        le=limits.MAX_ORDERED_TOKENS,
+        description="ids for each chunk; null chooses 8 to 64 on a validation part (ordered)",
+    )
+
+    @property
+    def alphabet(self) -> int:
+        """Its ids come in opposite pairs."""
+        return (self.max_atoms or 1024) // 2 * 2
+
+    def derived(self, settings: Settings) -> dict[str, Any]:
+        """The whole vocabulary, but for the room that merges need."""
+        room = min(settings.cutoff * 3 // 4, 1024) if settings.tokenizer.stages else min(settings.cutoff, 4096)
+        return {} if self.max_atoms else {"max_atoms": max(room, 4)}
+
+    @property
+    def needs_chunks(self) -> bool:
+        return True
+
+    def reads(self, settings: Settings) -> Iterable[str]:
+        return set(super().reads(settings)) - {"layout", "trim_zeros", "rare_share"}
+
+    def check_chunk(self, chunk: int | None) -> None:
+        if chunk is None:
+            raise ValueError("quantizer=ordered codes chunks. Set data.chunk, such as the steps in one second.")
+        if chunk > limits.MAX_DCT_CHUNK:
+            raise ValueError(f"quantizer=ordered takes at most {limits.MAX_DCT_CHUNK} steps. Lower data.chunk.")
+        if self.alphabet < 4:
+            raise ValueError("quantizer=ordered needs at least 4 ids. Raise quantizer.max_atoms.")
 
 
 class EncoderSettings(Options):

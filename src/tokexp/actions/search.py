@@ -17,7 +17,7 @@ class ActionSearch:
     ) -> None:
         self._quantizer, self._cells = quantizer, cells
         options, goal = quantizer.settings, quantizer.transform.search_goal(encoder)
-        assert goal is not None
+        assert goal is not None and quantizer.alphabet is not None
         margin = goal.margin if margin is None else margin
         stride = {"grid": 0, "by_dimension": 1}.get(options.layout, quantizer.width)
         period = (quantizer.chunk or 0) if options.layout == "by_dimension" else 0

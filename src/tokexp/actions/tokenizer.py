@@ -1,5 +1,6 @@
 """The tokenizer of real-valued actions: a quantizer in front of a tokenizer of cells."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,10 +19,12 @@ from tokexp.actions.sampling import Cursor, check_steps
 from tokexp.actions.search import ActionSearch
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
-from tokexp.corpus import Ends, IdSequences, lengths_of, pieces
+from tokexp.corpus import Ends, IdSequences, ends_of, lengths_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges
 from tokexp.tokenizer.base import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class ActionTokenizer(Tokenizer):
@@ -95,8 +98,7 @@ class ActionTokenizer(Tokenizer):
         if quantizer.fixed_steps not in (None, steps):
             raise InputError(f"This tokenizer codes chunks of {quantizer.fixed_steps} steps. Ask for just that many.")
         active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
-        rows = steps * quantizer.layout.rows_per_step
-        return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, rows))
+        return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, quantizer.rows(steps)))
 
     @cached_property
     def _search(self) -> ActionSearch:
@@ -108,8 +110,22 @@ class ActionTokenizer(Tokenizer):
         return self.cells.encode_cells(self.quantizer.quantize(chunks))
 
     def decode_chunks(self, sequences: IdSequences, context: Floats, active: NDArray[np.bool_]) -> tuple[Floats, Ends]:
+        if code := self.quantizer.code:
+            sequences = self._completed(sequences, code.places)
         cells = self.cells.decode_cells(sequences, self.quantizer.layout.columns_of(active))
         return self.quantizer.restore(cells, context, active)
+
+    def _completed(self, sequences: IdSequences, places: int) -> IdSequences:
+        """A prefix of Set-BPE's tokens may leave holes. Id 0, which moves nothing, fills them."""
+        lengths = lengths_of(sequences.ends)
+        if not lengths.all():
+            raise InputError(f"Sequence {lengths.argmin()} has no ids. Give at least one.")
+        if (most := lengths.max()) > places:
+            log.warning("A chunk has at most %d ids, and one was given %d. The rest are ignored.", places, most)
+        if self.cells.tokens_are_runs:
+            return sequences
+        ids = np.insert(sequences.ids, np.repeat(sequences.ends, places), 0)
+        return IdSequences(ids, ends_of(lengths + places))
 
     def chunks_of(self, corpus: Episodes) -> Iterator[Chunks]:
         if corpus.values.shape[1] != self.quantizer.width:

@@ -115,7 +115,8 @@ def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
 def _preparation(settings: Settings) -> object:
     shaping = {key: value for key, value in group_values(settings, "data").items() if key in keys_with(Role.SHAPING)}
     quantizer = None if ignores(settings, "quantizer") else group_values(settings, "quantizer")
-    return [shaping, quantizer]
+    derived = [kind.of(settings).derived(settings) for entry in settings.components for kind in entry.options]
+    return [shaping, quantizer, [values for values in derived if values]]
 
 
 def _cut(kept: Bundle, settings: Settings) -> Trained | None:

@@ -49,6 +49,10 @@ class Options(Section):
         """The kinds and names of other components that these options bring into the run."""
         return ()
 
+    def derived(self, settings: "Settings") -> dict[str, Any]:
+        """Values for fields left null that follow from other groups' keys. They are part of the cache's key."""
+        return {}
+
     def check(self, settings: "Settings") -> None:
         """Raises ValueError for settings that no data could satisfy. It is called only where the component is used."""
 

@@ -1,4 +1,4 @@
-"""Fits a quantizer to training episodes. Nothing here depends on the vocabulary's size or the family."""
+"""Fits a quantizer to training episodes. It sees the vocabulary's size and the family only through `derived`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,11 +22,14 @@ from tokexp.settings import Settings
 def fit(episodes: Episodes, settings: Settings) -> tuple[Bundle, Cells]:
     """The quantizer's state, and the cells of the training chunks."""
     options, data = QuantizerOptions.chosen(settings.quantizer), StepData.of(settings)
+    options = options.model_copy(update=options.derived(settings))
     kind, chunk, width = transform_class(options), data.chunk, episodes.values.shape[1]
     Cuts.of(episodes.ends, chunk, data.stride).require_memory(width * 8)
     frame = Frame(chunk, units_of(episodes), _start_of(episodes, kind.uses_context))
     blocks: Blocks = partial(cut, episodes, frame.start, chunk, data.stride)
-    fitted = kind.fit(options, frame, blocks)
+    size = kind.sample_size(frame)
+    sample = partial(cut, episodes, frame.start, chunk, max(len(episodes.values) // size, 1)) if size else blocks
+    fitted = kind.fit(options, frame, sample)
     transform, layout = kind(options, frame, fitted), Layout(options.layout, chunk or 0, width)
     arrays: dict[str, NDArray[Any]] = {"unit": frame.unit, "start": frame.start, **fitted}
     arrays["low"], arrays["width"] = _usual_levels(options, transform, layout, blocks)
@@ -62,6 +65,8 @@ def _usual_levels(
     options: QuantizerOptions, transform: Transform[Any], layout: Layout, blocks: Blocks
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each column's lowest ordinary level and their number. Levels beyond are written as jumps."""
+    if transform.code:
+        return np.zeros(1, np.int64), np.array([transform.code.alphabet], np.int64)
     columns = layout.columns
     reserved = columns * (1 + JUMP_DIGITS) + options.trim_zeros
     budget = (options.max_atoms or max(768, 12 * columns)) - reserved

@@ -20,6 +20,7 @@ Levels = NDArray[np.int64]
 Blocks = Callable[[], Iterator[Chunks]]  # the training chunks, anew at each call
 OwnOptions = TypeVar("OwnOptions", bound=QuantizerOptions)
 ROUNDING = 1e-6  # the share by which float rounding may exceed a promise
+ANY = -1  # in a shape, a length that fitting chooses
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,31 @@ class SearchGoal:
     order: int = 0  # how often the levels are summed up on their way back to values
 
 
+@dataclass(frozen=True)
+class Code:
+    """Levels that are cells as they stand: for each chunk a column of `places`, each from 0 to `alphabet` - 1.
+
+    They need no layout and no jumps. A place that is missing counts as 0, so every prefix decodes.
+    """
+
+    places: int
+    alphabet: int
+
+
 class Transform(ABC, Generic[OwnOptions]):
     """What a quantizer registers. It is built from plain arrays, at once, and must use no thread pool."""
 
     uses_context = True  # if not, `start` is the usual value, and not the usual starting pose
+    code: Code | None = None  # else there is a level for each value
 
     def __init__(self, options: OwnOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
         """`arrays` are those that `fit` gave, with their shapes checked."""
         self.options, self.frame, self.arrays = options, frame, arrays
+
+    @classmethod
+    def sample_size(cls, frame: Frame) -> int | None:
+        """If given, `fit` gets chunks that start often enough to make about so many, whatever data.stride is."""
+        return None
 
     @classmethod
     def fit(cls, options: OwnOptions, frame: Frame, blocks: Blocks) -> dict[str, Floats]:
