@@ -30,7 +30,7 @@ def test_a_sweep_writes_runs_a_summary_and_a_report(tmp_path):
     assert not (sweep / "0" / "metrics.json").exists() and (sweep / "report.html").exists()
     config = yaml.safe_load((sweep / "2" / "config.yaml").read_text())
     assert config["data"]["path"] == str(tmp_path / "我的 data, v=1" / "walks.npz") and config["lookahead"] == 8
-    assert json.loads((sweep / "2" / "provenance.json").read_text())["format_version"] == 1
+    assert json.loads((sweep / "2" / "provenance.json").read_text())["format_version"] == 2
     assert len(list(sweep.glob("2/**/*.wandb"))) == 1
     assert not [path for path in sweep.rglob("*") if path.is_file() and b"s3cr3t-value" in path.read_bytes()]
     assert "tokexp resume" in tokexp("-m", *grid, "hydra.sweep.dir=结果 a,b", cwd=tmp_path, status=2).stderr

@@ -76,8 +76,8 @@ def test_a_run_without_metrics_is_not_whole(folder):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
-    edit_provenance(folder, format_version=2)
-    with pytest.raises(tokexp.InputError, match=r"format version 2.*Upgrade"):
+    edit_provenance(folder, format_version=3)
+    with pytest.raises(tokexp.InputError, match=r"format version 3.*Upgrade"):
         tokexp.load(folder)
 
 
