@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -51,12 +51,23 @@ class Domain(ABC, Generic[Data]):
     def digest(self, file: Path, data: DataSettings) -> bytes:
         """Of what one of the input paths holds. Stored fingerprints rest on it, so it never changes."""
 
+    def side_keys(self, data: DataSettings) -> Mapping[str, object]:
+        """The keys of `data` for which arrays are read beside the values. Each has a fingerprint of its own."""
+        return {}
+
+    def side_digest(self, file: Path, data: DataSettings, key: str) -> bytes:
+        raise NotImplementedError("this domain has no side keys")
+
     def has_fields(self, file: Path) -> bool:
         """Whether data.key chooses among its values."""
         return True
 
     def generate(self, seed: int) -> Data:
         raise NotImplementedError("this domain registers no generated data")
+
+    def select(self, generated: Data, data: DataSettings) -> Data:
+        """What the keys of `data` take from a generated corpus."""
+        return generated
 
     @abstractmethod
     def from_memory(self, items: Any, bins: Any) -> Data | None:

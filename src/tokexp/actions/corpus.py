@@ -18,6 +18,8 @@ class Episodes:
     values: NDArray[np.floating[Any]]  # [steps, D]
     ends: Ends
     names: tuple[str, ...] | None = None  # of the dimensions
+    observation: NDArray[np.floating[Any]] | None = None  # [steps, K], finite: what a policy sees at each step
+    state: NDArray[np.floating[Any]] | None = None  # [steps, S]: what data.context names. S need not be D
 
     def __len__(self) -> int:
         return len(self.ends)

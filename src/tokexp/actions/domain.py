@@ -1,6 +1,6 @@
 """Real-valued actions and cells, as shared code sees them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from tokexp.actions.corpus import ABSENT, Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.options import ActionData, StepData
 from tokexp.actions.readers import arrays, formats
-from tokexp.actions.readers.demo import demo_episodes
+from tokexp.actions.readers.demo import demo_episodes, select_demo
 from tokexp.actions.readers.joining import join_actions, join_cells
 from tokexp.actions.readers.numpy_files import read_cells
 from tokexp.actions.readers.splitting import split_after, split_episodes
@@ -82,23 +82,32 @@ class ActionDomain(_StepDomain[Episodes]):
     is_prepared_slowly = True
 
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
-        return [file for file, _ in formats.find_datasets(path, ActionData.of(data))]
+        return [file for file, _ in formats.find_datasets(path, data)]
 
     def read(self, path: PathSpec, data: DataSettings) -> Episodes:
-        return join_actions(formats.read_recordings(path, ActionData.of(data)))
+        return join_actions(formats.read_recordings(path, data))
 
     def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
-        train, test = (formats.read_recordings(one, ActionData.of(data)) for one in (path, test_path))
+        train, test = (formats.read_recordings(one, data) for one in (path, test_path))
         return split_after(join_actions(train + test), sum(len(recording.ends) for recording in train), test_path)
 
     def digest(self, file: Path, data: DataSettings) -> bytes:
         return formats.dataset_digest(file, ActionData.of(data))
+
+    def side_keys(self, data: DataSettings) -> Mapping[str, object]:
+        return formats.side_keys(data)
+
+    def side_digest(self, file: Path, data: DataSettings, key: str) -> bytes:
+        return formats.side_digest(file, data, key)
 
     def has_fields(self, file: Path) -> bool:
         return "key" in formats.reader_for(file).selectors
 
     def generate(self, seed: int) -> Episodes:
         return demo_episodes(seed)
+
+    def select(self, generated: Episodes, data: DataSettings) -> Episodes:
+        return select_demo(generated, ActionData.of(data).dims, formats.side_keys(data))
 
     def from_memory(self, items: Any, bins: Any) -> Episodes | None:
         if bins is not None or isinstance(items[0], str):

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tokexp import limits, registry
 from tokexp.settings import Settings
-from tokexp.settings.data import DataSettings
+from tokexp.settings.data import DataSettings, Keys
 from tokexp.settings.section import Options, Role
 from tokexp.stages.options import MergeOptions
 
@@ -32,6 +32,13 @@ class StepData(DataSettings):
 class ActionData(StepData):
     columns: list[str] | None = Field(None, description="the columns of a table that hold the actions")
     episode_column: str | None = Field(None, description="the column of a table that tells episodes apart")
+    dims: list[int | str] | None = Field(None, min_length=1, description="dimensions to keep, by index or name")
+    split: str | None = Field(None, description="a split that the dataset itself defines; null is all of it")
+    observation: Keys = Field(None, description="what a probe sees; null is observation.state or state; or none")
+    # It also says what is read, but the fingerprint of that array stands for this.
+    context: Annotated[str, Role.SHAPING] = Field(
+        "actions", description="what a chunk is coded against: actions, none, or a key such as observation.state"
+    )
 
     def needs(self, settings: Settings) -> Iterable[tuple[str, str]]:
         return [("quantizer", settings.quantizer.name)]

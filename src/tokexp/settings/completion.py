@@ -23,6 +23,7 @@ def complete(settings: "Settings") -> None:
     Those in use come first. The keys of an unused plug-in are kept only where they were changed, so that installing
     one alters no stored config and no cache key.
     """
+    settings.data._is_measured = bool(settings.measures)
     try:
         used = settings.components
     except ValidationError:  # in options that say what else is used: the loop below names the key

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def load_split(data: DataSettings, seed: int) -> Split:
     domain = domain_of(data)
     if data.is_generated:
-        return domain.split(domain.generate(seed), data.holdout, seed)
+        return domain.split(domain.select(domain.generate(seed), data), data.holdout, seed)
     _warn_of_repeats(data)
     if data.test_path is not None:
         return domain.read_pair(_path(data), data.test_path, data)
@@ -36,11 +36,15 @@ def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
 
 
 def fingerprint(data: DataSettings) -> dict[str, str]:
-    """A hash of what `path` and `test_path` hold. It follows content and order, not names or places."""
+    """A hash of `path`, of `test_path` and of each side array. It follows content and order, not names or places."""
     if data.is_generated:
         return {}
-    paths = {"path": _path(data), "test_path": data.test_path}
-    return {key: _hash_path(path, data) for key, path in paths.items() if path is not None}
+    domain, paths = domain_of(data), {"path": _path(data), "test_path": data.test_path}
+    files = {key: domain.input_paths(path, data) for key, path in paths.items() if path is not None}
+    digests = {key: [domain.digest(file, data) for file in own] for key, own in files.items()}
+    for key in domain.side_keys(data):
+        digests[key] = [domain.side_digest(file, data, key) for own in files.values() for file in own]
+    return {key: xxhash.xxh3_128_hexdigest(b"".join(own)) for key, own in digests.items()}
 
 
 def _path(data: DataSettings) -> PathSpec:
@@ -58,11 +62,6 @@ def _warn_of_repeats(data: DataSettings) -> None:
             f"{twice[0]} is read more than once, so held-out data may have been trained on. "
             "Let data.path and data.test_path name each file once."
         )
-
-
-def _hash_path(path: PathSpec, data: DataSettings) -> str:
-    domain = domain_of(data)
-    return xxhash.xxh3_128_hexdigest(b"".join(domain.digest(file, data) for file in domain.input_paths(path, data)))
 
 
 def file_digest(file: Path) -> bytes:

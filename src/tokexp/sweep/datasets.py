@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline.data import changed_keys, fingerprint
 from tokexp.settings import Settings
@@ -18,7 +19,7 @@ Places = Mapping[str, Sequence[PathValue]]  # for each path key, where its files
 def data_identity(settings: Settings) -> str:
     """Jobs that share it must find the same fingerprint."""
     reading = {key: value for key, value in reading_values(settings).items() if key != "data.holdout"}
-    return json.dumps([reading, path_values(settings)])
+    return json.dumps([reading, path_values(settings), domain_of(settings.data).side_keys(settings.data)])
 
 
 def pin_data(waiting: Sequence[Settings], finished: Sequence[Run], *, must_exist: bool) -> Fingerprints:
@@ -63,7 +64,7 @@ def locate(run: Run, places: Places, *, allow_changed_data: bool = False) -> dic
     paths, changed = readable[0]
     if not allow_changed_data or len(readable) > 1:
         raise InputError(
-            f"The data changed: {changed[0]}={paths.get(changed[0])} is not what {run.folder} read. "
+            f"The data changed: {changed[0]}={paths.get(changed[0], '...')} is not what {run.folder} read. "
             "Point to the original with data.path=..., or add --allow-changed-data."
         )
     return paths

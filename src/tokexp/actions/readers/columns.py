@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from tokexp.actions.options import ActionData
-from tokexp.actions.readers.keys import ACTION_NAMES, listing
+from tokexp.actions.readers.keys import ACTION_NAMES, NoSuchKey, listing
 from tokexp.errors import InputError
 
 _TIME = {"time", "times", "timestamp", "timestamps", "stamp", "datetime", "date"}
@@ -60,7 +60,7 @@ def stem(name: str) -> str:
 def find_column(name: str, columns: Collection[str], setting: str, place: str) -> str:
     matches = [name] if name in columns else [one for one in columns if _words(one) == _words(name)]
     if len(matches) != 1:
-        raise InputError(f"{place} has no column {name}. Set {setting} from: {listing(columns)}.")
+        raise NoSuchKey(f"{place} has no column {name}. Set {setting} from: {listing(columns)}.")
     return matches[0]
 
 
@@ -80,10 +80,18 @@ def named_columns(columns: Collection[str], data: ActionData, place: str) -> lis
         if not chosen or len(set(chosen)) < len(chosen):
             raise InputError(f"data.columns must name at least one column, and each once, from: {listing(columns)}.")
         return chosen
-    if data.key is not None:
-        return [find_column(data.key, columns, "data.key or data.columns", place)]
+    if (key := data.one_key) is not None:
+        return _numbered_columns(key, columns) or [find_column(key, columns, "data.key or data.columns", place)]
     found = [name for name in columns if name.casefold() in ACTION_NAMES]
     return found if len(found) == 1 else None
+
+
+def _numbered_columns(key: str, columns: Collection[str]) -> list[str]:
+    """state stands for state_0, state_1 and so on, if no column has that very name."""
+    if any(_words(name) == _words(key) for name in columns):
+        return []
+    found = [name for name in columns if re.fullmatch(rf"{re.escape(key)}[\W_]?\d+\]?", name, re.IGNORECASE)]
+    return sorted(found, key=_numbers_in)
 
 
 def columns_of_one_stem(columns: Sequence[str], numeric: Collection[str], place: str) -> list[str]:

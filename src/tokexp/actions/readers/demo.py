@@ -1,16 +1,23 @@
 """Generated motion of a robot arm that picks things up and puts them down."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Episodes
-from tokexp.corpus import ends_of
+from tokexp.actions.readers import selection
+from tokexp.actions.readers.joining import join_actions
+from tokexp.actions.readers.recording import Recording
+from tokexp.corpus import ends_of, starts_of
+from tokexp.errors import InputError
 
 NAMES = ("base", "shoulder", "elbow", "wrist_pitch", "wrist_roll", "wrist_yaw", "gripper")
 _REACH = np.array([1.5, 0.9, 1.2, 0.8, 1.6, 0.6])  # radians to each side
 _EPISODES = 100
 _STATIONS = 6
 _MOVES = 8
+_LAG = 0.25
 
 
 def demo_episodes(seed: int) -> Episodes:
@@ -18,6 +25,21 @@ def demo_episodes(seed: int) -> Episodes:
     stations = random.uniform(-1, 1, (_STATIONS, len(_REACH))) * _REACH
     episodes = [_episode(stations, random) for _ in range(_EPISODES)]
     return Episodes(np.concatenate(episodes, dtype=np.float32), ends_of([len(one) for one in episodes]), NAMES)
+
+
+def select_demo(demo: Episodes, dims: list[int | str] | None, sides: selection.SideKeys) -> Episodes:
+    """As if it were a file with a state: the arm has gone most of the way to its last command."""
+    actions = Recording("data=demo", demo.values, demo.ends, demo.names)
+
+    def read(key: str) -> Recording:
+        if key not in selection.OBSERVATION_NAMES:
+            raise InputError(f"data=demo has no array named {key}. It has {' or '.join(selection.OBSERVATION_NAMES)}.")
+        first = np.repeat(starts_of(demo.ends), np.diff(demo.ends, prepend=0))
+        last, before = (demo.values[np.maximum(np.arange(len(first)) - back, first)] for back in (1, 2))
+        return replace(actions, values=last + np.float32(_LAG) * (before - last))
+
+    found = {setting: selection.read_side(read, setting, key) for setting, key in sides.items()}
+    return join_actions([selection.keep_dimensions(selection.with_sides(actions, found), dims)])
 
 
 def _episode(stations: NDArray[np.float64], random: np.random.RandomState) -> NDArray[np.float64]:

@@ -30,9 +30,9 @@ def read_hdf5(path: Path, data: ActionData) -> Recording:
         for name in names:
             if not is_ends(name):
                 by_key.setdefault(_EPISODE_GROUP.sub(r"\1*", name), []).append(name)
-        if data.key in names:
-            by_key[data.key] = [data.key]
-        key = choose_key(by_key, data.key, path)
+        if data.one_key in names:
+            by_key[data.one_key] = [data.one_key]
+        key = choose_key(by_key, data.one_key, path)
         if by_key[key] == [key]:
             return with_ends(key, _outside_episodes(names), lambda name: _read(file[name], path), str(path))
         prefix, _, inside = key.partition("*")

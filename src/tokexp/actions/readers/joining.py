@@ -32,10 +32,30 @@ def join_actions(recordings: Sequence[Recording]) -> Episodes:
                 f"{other.place} ({other.width} dimensions) and {widest.place} ({widest.width}) differ in their "
                 "dimensions. They are matched by position and share one scale; missing ones are absent."
             )
-    # float32 where it holds every value exactly
-    dtype = np.result_type(np.float32, *{recording.values.dtype for recording in recordings})
-    values = _stack(recordings, columns, np.nan, np.float32 if dtype.itemsize == 4 else np.float64)
-    return Episodes(values, _ends(recordings), names)
+    values = _stack_floats([recording.values for recording in recordings], columns)
+    return Episodes(values, _ends(recordings), names, _observations(recordings), _states(recordings, columns))
+
+
+def _observations(recordings: Sequence[Recording]) -> NDArray[Any] | None:
+    found = [recording.observation for recording in recordings if recording.observation is not None]
+    if not found:
+        return None
+    widths = {0 if one.observation is None else one.observation.shape[1]: one.place for one in recordings}
+    if len(widths) > 1:
+        raise InputError(
+            f"The observations differ in width: {', '.join(f'{width} in {place}' for width, place in widths.items())}. "
+            "Set data.observation to an array that all files share, or to none."
+        )
+    return _stack_floats(found, [list(range(found[0].shape[1]))] * len(found))
+
+
+def _states(recordings: Sequence[Recording], columns: list[list[int]]) -> NDArray[Any] | None:
+    """A state as wide as its actions is laid out as they are."""
+    states = [recording.state for recording in recordings if recording.state is not None]
+    if not states:
+        return None
+    pairs = zip(states, columns, strict=True)
+    return _stack_floats(states, [own if len(own) == it.shape[1] else list(range(it.shape[1])) for it, own in pairs])
 
 
 def join_cells(parts: Sequence[tuple[Recording, NDArray[np.int64]]]) -> Cells:
@@ -52,7 +72,7 @@ def join_cells(parts: Sequence[tuple[Recording, NDArray[np.int64]]]) -> Cells:
         )
     columns = [list(range(recording.width)) for recording in recordings]
     narrowest = np.min_scalar_type(-int(bins.max()))
-    return Cells(_stack(recordings, columns, ABSENT, narrowest), _ends(recordings), bins)
+    return Cells(_stack([one.values for one in recordings], columns, ABSENT, narrowest), _ends(recordings), bins)
 
 
 def _differ(one: Recording, other: Recording) -> bool:
@@ -74,16 +94,22 @@ def _ends(recordings: Sequence[Recording]) -> Ends:
     return ends_of(np.concatenate([lengths_of(recording.ends) for recording in recordings]))
 
 
-def _stack(recordings: Sequence[Recording], columns: list[list[int]], absent: float, dtype: DTypeLike) -> NDArray[Any]:
-    if len(recordings) == 1:
-        return np.ascontiguousarray(recordings[0].values, dtype)
-    steps, width = sum(len(recording.values) for recording in recordings), max(map(len, columns))
+def _stack_floats(arrays: Sequence[NDArray[Any]], columns: list[list[int]]) -> NDArray[Any]:
+    """In float32 where that holds every value exactly."""
+    dtype = np.result_type(np.float32, *{array.dtype for array in arrays})
+    return _stack(arrays, columns, np.nan, np.float32 if dtype.itemsize == 4 else np.float64)
+
+
+def _stack(arrays: Sequence[NDArray[Any]], columns: list[list[int]], absent: float, dtype: DTypeLike) -> NDArray[Any]:
+    if len(arrays) == 1:
+        return np.ascontiguousarray(arrays[0], dtype)
+    steps, width = sum(map(len, arrays)), max(map(max, columns)) + 1
     if steps > limits.MAX_STEPS:
         raise InputError(f"The data has {steps:,} steps; the limit is {limits.MAX_STEPS:,}. Use fewer files.")
     limits.require_memory(steps * width * np.dtype(dtype).itemsize, "Joining the files", "Use fewer files.")
     values = np.full((steps, width), absent, dtype)
     start = 0
-    for recording, own in zip(recordings, columns, strict=True):
-        values[start : start + len(recording.values), own] = recording.values
-        start += len(recording.values)
+    for array, own in zip(arrays, columns, strict=True):
+        values[start : start + len(array), own] = array
+        start += len(array)
     return values

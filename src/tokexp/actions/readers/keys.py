@@ -7,6 +7,10 @@ from tokexp.errors import InputError
 ACTION_NAMES = ("action", "actions")
 
 
+class NoSuchKey(InputError):
+    """A file has no array or column of the name that was asked for."""
+
+
 def listing(names: Collection[str], most: int = 40) -> str:
     shown = ", ".join(name[:80] for name in list(names)[:most])
     return (shown or "nothing") if len(names) <= most else f"{shown} and {len(names) - most} more"
@@ -28,4 +32,5 @@ def choose_key(keys: Collection[str], wanted: str | None, place: object) -> str:
     if not keys:
         raise InputError(f"{place} holds no array of actions. Write them as [steps, dimensions], named actions.")
     problem = "several arrays that could be the actions" if matches else f"no array named {wanted or 'action(s)'}"
-    raise InputError(f"{place} has {problem}. Set data.key to one of: {listing(matches or keys)}.")
+    error = InputError if matches else NoSuchKey
+    raise error(f"{place} has {problem}. Set data.key to one of: {listing(matches or keys)}.")

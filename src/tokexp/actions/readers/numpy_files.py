@@ -23,15 +23,15 @@ def read_npy(path: Path, data: DataSettings) -> Recording:
 def read_npz(path: Path, data: DataSettings) -> Recording:
     with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
         keys = _keys(archive)
-        if data.key is None and {"cells", "bins"} <= set(keys) and "actions" not in keys:
+        if data.one_key is None and {"cells", "bins"} <= set(keys) and "actions" not in keys:
             raise InputError(f"{path} holds quantized cells. Use data=cells.")
-        key = choose_key([key for key in keys if not is_ends(key)], data.key, path)
+        key = choose_key([key for key in keys if not is_ends(key)], data.one_key, path)
         return with_ends(key, keys, lambda name: _member(archive, name, path), str(path))
 
 
 def read_cells(path: Path, data: DataSettings) -> tuple[Recording, NDArray[np.int64]]:
     """The cells and their bins."""
-    needed = [data.key or "cells", ENDS, "bins"]
+    needed = [data.one_key or "cells", ENDS, "bins"]
     with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
         keys = _keys(archive)
         if missing := [key for key in needed if key not in keys]:

@@ -1,7 +1,7 @@
 """What every reader of actions or cells returns, and the checks that name the place of a fault in it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,12 @@ class Recording:
     names: tuple[str, ...] | None = None  # of the dimensions
     labels: Sequence[object] | None = None  # what the file calls each episode
     lines: NDArray[Any] | None = None  # where each step stands in a text file
+    _: KW_ONLY
+    notes: Sequence[str] = ()  # warnings, each to follow the place
+    verify: Callable[[], None] = lambda: None  # checks that cost too much to repeat for each fingerprint
+    # These are filled in from further calls of the reader, with other keys.
+    observation: NDArray[Any] | None = None
+    state: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         _check_matrix(self.values, self.place)
@@ -85,7 +91,7 @@ def whole_numbers(array: NDArray[Any], name: str, place: str) -> NDArray[np.int6
     return array.astype(np.int64)
 
 
-def check_actions(recording: Recording) -> None:
+def check_actions(recording: Recording, allow_absent: bool = True) -> None:
     """Values are finite, but for dimensions that are NaN through a whole episode."""
     values = recording.values
     if values.dtype.itemsize > 8:  # a long double may be finite only until it is narrowed
@@ -94,13 +100,13 @@ def check_actions(recording: Recording) -> None:
     finite = np.isfinite(values)
     if finite.all():
         return
-    absent = np.logical_and.reduceat(np.isnan(values), starts_of(recording.ends))
+    absent = np.logical_and.reduceat(np.isnan(values), starts_of(recording.ends)) & allow_absent
     _check_some_active(recording, absent, "NaN")
     if fault := _first(~finite & ~np.repeat(absent, lengths_of(recording.ends), axis=0)):
         what = "missing or NaN" if np.isnan(values[fault]) else f"{values[fault]}"
         raise InputError(
-            f"{recording.locate(*fault)}: the value is {what}, and actions must be finite. Mend it or remove the "
-            "episode. Only a dimension that is NaN through a whole episode counts as absent."
+            f"{recording.locate(*fault)}: the value is {what}, and must be finite. Mend it or remove the episode."
+            + " Only a dimension that is NaN through a whole episode counts as absent." * allow_absent
         )
 
 

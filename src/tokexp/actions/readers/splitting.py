@@ -42,5 +42,7 @@ def split_after(both: Episodes | Cells, count: int, test_path: object) -> Split:
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
     lengths = lengths_of(corpus.ends)
-    values: Any = np.compress(np.repeat(keep, lengths), corpus.values, axis=0)
-    return replace(corpus, values=values, ends=ends_of(lengths[keep]))
+    rows = np.repeat(keep, lengths)
+    arrays = {name: getattr(corpus, name, None) for name in ("values", "observation", "state")}
+    kept: Any = {name: np.compress(rows, array, axis=0) for name, array in arrays.items() if array is not None}
+    return replace(corpus, ends=ends_of(lengths[keep]), **kept)

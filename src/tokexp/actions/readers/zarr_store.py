@@ -23,7 +23,7 @@ def read_zarr(path: Path, data: ActionData) -> Recording:
             if isinstance(root, zarr.Array):
                 return from_array(_read_array(root, path), str(path))
             arrays = {key: node for key, node in sorted(root.members(max_depth=8)) if isinstance(node, zarr.Array)}
-            key = choose_key([key for key in arrays if not is_ends(key)], data.key, path)
+            key = choose_key([key for key in arrays if not is_ends(key)], data.one_key, path)
             if arrays[key].ndim != 3 and not any(map(is_ends, arrays)):
                 raise InputError(f"{path} needs one array meta/episode_ends. It holds {listing(arrays)}.")
             return with_ends(key, arrays, lambda name: _read_array(arrays[name], path), str(path))

@@ -64,11 +64,11 @@ def read_plain(path: Path, data: TextData) -> Iterator[TextBlock]:
 
 
 def read_json_lines(path: Path, data: TextData) -> Iterator[TextBlock]:
-    return pack(_json_documents(path, DEFAULT_KEY if data.key is None else data.key))
+    return pack(_json_documents(path, DEFAULT_KEY if data.one_key is None else data.one_key))
 
 
 def read_parquet(path: Path, data: TextData) -> Iterator[TextBlock]:
-    return pack(_parquet_documents(path, DEFAULT_KEY if data.key is None else data.key))
+    return pack(_parquet_documents(path, DEFAULT_KEY if data.one_key is None else data.one_key))
 
 
 def read_file(path: Path, data: TextData) -> Iterator[TextBlock]:

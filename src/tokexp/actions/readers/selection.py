@@ -1,0 +1,105 @@
+"""What the keys of `data` take from a dataset, in any format: parts, dimensions, and arrays beside the actions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tokexp.actions.readers.keys import NoSuchKey, listing
+from tokexp.actions.readers.recording import Recording, check_actions
+from tokexp.errors import InputError, suggest
+
+Key = str | list[str]
+SideKeys = Mapping[str, Key | None]  # by the key of `data` that asks for the array; None detects it
+Read = Callable[[str], Recording]
+
+OBSERVATION_NAMES = ("observation.state", "state")
+_WITHOUT = {"observation": "data.observation=none", "context": "data.context=actions"}
+
+
+def as_list(key: Key | None) -> list[str]:
+    return [key] if isinstance(key, str) else key or []
+
+
+def read_parts(read: Read, key: Key) -> Recording:
+    """The parts side by side. Dimensions without a name are named after their part."""
+    keys = as_list(key)
+    first, *others = parts = [read(one) for one in keys]
+    if not others:
+        return first
+    for name, other in zip(keys[1:], others, strict=True):
+        _require_same_steps(first, keys[0], other, name)
+    names = [name for one, part in zip(keys, parts, strict=True) for name in part.names or numbered(one, part.width)]
+    return replace(first, values=np.hstack([part.values for part in parts]), names=tuple(names), notes=())
+
+
+def numbered(name: str, width: int) -> list[str]:
+    return [name] if width == 1 else [f"{name}[{index}]" for index in range(width)]
+
+
+def read_side(read: Read, setting: str, key: Key | None) -> Recording | None:
+    """None where no observation is detected."""
+    try:
+        side = _detect_observation(read) if key is None else read_parts(read, key)
+        if side is not None:
+            check_actions(side, allow_absent=setting == "context")
+    except InputError as error:
+        problem = str(error).replace("data.key or data.columns", "data.key").replace("data.key", f"data.{setting}")
+        raise InputError(f"data.{setting}: {problem} To go without it, set {_WITHOUT[setting]}.") from error
+    return side
+
+
+def _detect_observation(read: Read) -> Recording | None:
+    for name in OBSERVATION_NAMES:
+        try:
+            return read(name)
+        except NoSuchKey:
+            continue
+    return None
+
+
+def with_sides(actions: Recording, sides: Mapping[str, Recording | None]) -> Recording:
+    arrays = {}
+    for setting, side in sides.items():
+        if side is not None:
+            arrays[setting] = side.values
+            _require_same_steps(actions, "the actions", side, f"data.{setting}", f", or set {_WITHOUT[setting]}")
+    return replace(actions, observation=arrays.get("observation"), state=arrays.get("context"))
+
+
+def keep_dimensions(recording: Recording, dims: Sequence[int | str] | None) -> Recording:
+    """A state with a value for each dimension of the actions loses the same ones."""
+    if dims is None:
+        return recording
+    kept = [_index_of(one, recording) for one in dims]
+    if len(set(kept)) < len(kept):
+        raise InputError(f"data.dims={list(dims)} has a dimension of {recording.place} twice. Give each once.")
+    state, names = recording.state, recording.names
+    return replace(
+        recording,
+        values=recording.values[:, kept],
+        names=names and tuple(names[index] for index in kept),
+        state=state[:, kept] if state is not None and state.shape[1] == recording.width else state,
+    )
+
+
+def _index_of(dimension: int | str, recording: Recording) -> int:
+    place, width, names = recording.place, recording.width, recording.names or ()
+    if isinstance(dimension, int):
+        if not -width <= dimension < width:
+            raise InputError(f"data.dims has {dimension}, and {place} has dimensions 0 to {width - 1}. Use those.")
+        return dimension % width
+    if names.count(dimension) > 1:
+        raise InputError(f"{place} has several dimensions named {dimension}: {listing(names)}. Use indices.")
+    if dimension not in names:
+        hint = suggest(dimension, names) if names else f"Its dimensions have no names: use 0 to {width - 1}."
+        raise InputError(f"data.dims has {dimension}, and {place} has no dimension of that name. {hint}")
+    return names.index(dimension)
+
+
+def _require_same_steps(one: Recording, name: str, other: Recording, other_name: str, fix: str = "") -> None:
+    if not np.array_equal(one.ends, other.ends):
+        raise InputError(
+            f"{one.place} has {len(one.values)} steps in {len(one.ends)} episodes for {name}, and {len(other.values)} "
+            f"in {len(other.ends)} for {other_name}. Choose arrays with a row for each step of each episode{fix}."
+        )
