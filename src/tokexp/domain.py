@@ -32,6 +32,14 @@ class Prepared:
     atoms: int | None = None  # in the corpus, unless they are counted only when it is evaluated
 
 
+@dataclass(frozen=True)
+class Normalization:
+    """How the caller of an export has scaled its values."""
+
+    stats: Path
+    method: str
+
+
 class Domain(ABC, Generic[Data]):
     is_streamed = False  # whether a corpus reads its files anew each time, and so is never cached
     is_prepared_slowly = False  # whether what `prepare` gives is worth caching
@@ -107,7 +115,8 @@ class Domain(ABC, Generic[Data]):
         return corpus
 
     @abstractmethod
-    def export(self, tokenizer: Tokenizer, path: Path) -> None: ...
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
+        """`path` is a file if its suffix names a format, and else a folder for transformers."""
 
     @property
     @abstractmethod

@@ -24,7 +24,7 @@ from tokexp.analysis.evaluation import Evaluation
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, Split
-from tokexp.domain import Domain, Prepared
+from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
@@ -71,7 +71,7 @@ class _StepDomain(Domain[Steps]):
                 return replace(corpus, values=padded)
         return corpus
 
-    def export(self, tokenizer: Tokenizer, path: Path) -> None:
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
         raise InputError(
             "Only tokenizers of text over bytes or characters can be exported, not those of words, cells or actions. "
             "Use this one through tokexp.load."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation
 from tokexp.corpus import Split
-from tokexp.domain import Domain
+from tokexp.domain import Domain, Normalization
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
@@ -57,9 +57,11 @@ class Text(Domain[Documents]):
     def places(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> PlacedIds:
         return place_ids(tokenizer, corpus)
 
-    def export(self, tokenizer: Tokenizer, path: Path) -> None:
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
         from tokexp.text.export import export_tokenizer
 
+        if normalization:
+            raise InputError("--stats and --normalization are for actions, and this run is of text. Leave them out.")
         export_tokenizer(tokenizer, path)
 
     @property

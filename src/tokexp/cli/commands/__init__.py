@@ -6,7 +6,7 @@ COMMANDS = {
     "resume": ("SWEEP [OVERRIDE...]", "run what is missing or failed; overrides add grid points"),
     "rerun": ("FOLDER [--out DIR]", "repeat a run or sweep, and compare the results"),
     "sync": ("FOLDER...", "upload offline wandb runs"),
-    "export": ("RUN FILE", "write tokenizer.json or a .tiktoken file"),
+    "export": ("RUN OUT", "write the tokenizer for another library"),
     "tokenize": ("RUN INPUT OUT", "write Parquet shards of ids; INPUT may be @train or @test"),
     "bias": ("RUN SCORES", "estimate tokenisation bias from your model's scores"),
     "cache": ("[--clear]", "show or clear the cache"),
