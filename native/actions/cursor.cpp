@@ -8,8 +8,12 @@
 namespace tokexp::actions {
 
 Cursor::Cursor(std::shared_ptr<const Shapes> shapes, std::shared_ptr<const Alphabet> alphabet, Span<const bool> active,
-               int64_t steps)
-    : shapes_(std::move(shapes)), alphabet_(std::move(alphabet)), rank_(active.size, -1), steps_(steps) {
+               int64_t steps, int most_jump_rows)
+    : shapes_(std::move(shapes)),
+      alphabet_(std::move(alphabet)),
+      rank_(active.size, -1),
+      steps_(steps),
+      most_jump_rows_(alphabet_ ? std::clamp(most_jump_rows, 0, kMaxJumpRows) : 0) {
   for (size_t column = 0; column < active.size; ++column) {
     if (!active[column]) continue;
     rank_[column] = static_cast<int32_t>(columns_.size());
@@ -49,7 +53,6 @@ int64_t Cursor::after(int64_t done, const Row& row) const {
 }
 
 bool Cursor::can_finish(Span<const ShapeCell> cells) const {
-  const int64_t most_jump_rows = alphabet_ ? kMaxJumpRows : 0;
   const auto known = static_cast<int64_t>(rows_.size());
   const int64_t count = std::max<int64_t>(known, cells[cells.size - 1].step + 1);
   int64_t done = done_, run = jump_rows_, last_open = -1;
@@ -64,7 +67,7 @@ bool Cursor::can_finish(Span<const ShapeCell> cells) const {
       continue;
     }
     if (is_open) last_open = index;
-    if (++run <= most_jump_rows) continue;
+    if (++run <= most_jump_rows_) continue;
     if (last_open < 0) return false;
     ++done, run = index - last_open, last_open = -1;
   }
@@ -73,20 +76,27 @@ bool Cursor::can_finish(Span<const ShapeCell> cells) const {
 
 void Cursor::allowed(Span<bool> mask) const {
   std::fill(mask.begin(), mask.end(), false);
+  if (is_done()) return;
   for (const Token token : shapes_->rooted_in(columns_[frontier_])) {
     mask[token] = fits(shapes_->of(token)) && can_finish(shapes_->of(token));
   }
 }
 
-void Cursor::push(Token token) {
-  if (token < 0 || token >= shapes_->size()) refuse("Position ", pushed_, ": id ", token, " is not in the vocabulary.");
-  const auto cells = shapes_->of(token);
-  const char* fault = is_done()            ? "comes after the steps are whole"
-                      : !fits(cells)       ? "does not lie on the next free cells"
-                      : !can_finish(cells) ? "leaves no way to end with the asked number of steps"
-                                           : nullptr;
-  if (fault) refuse("Position ", pushed_, ": id ", token, " ", fault, ". Sample under the mask of allowed ids.");
+std::string Cursor::objection(Token token) const {
+  const bool is_known = token >= 0 && token < shapes_->size();
+  const char* fault = !is_known                         ? "is not in the vocabulary"
+                      : is_done()                       ? "comes after the steps are whole"
+                      : !fits(shapes_->of(token))       ? "does not lie on the next free cells"
+                      : !can_finish(shapes_->of(token)) ? "leaves no way to end with the asked number of steps"
+                                                        : nullptr;
+  if (!fault) return {};
+  return "Position " + std::to_string(pushed_) + ": id " + std::to_string(token) + " " + fault +
+         ". Sample under the mask of allowed ids.";
+}
 
+void Cursor::push(Token token) {
+  if (const std::string fault = objection(token); !fault.empty()) refuse(fault);
+  const auto cells = shapes_->of(token);
   ++pushed_;
   rows_.resize(std::max(rows_.size(), static_cast<size_t>(cells[cells.size - 1].step) + 1));
   covered_.resize(rows_.size() * columns_.size());
@@ -102,6 +112,46 @@ void Cursor::push(Token token) {
   covered_.erase(covered_.begin(), covered_.begin() + (row - rows_.begin()) * static_cast<ptrdiff_t>(columns_.size()));
   rows_.erase(rows_.begin(), row);
   frontier_ = static_cast<size_t>(std::find(covered_.begin(), covered_.end(), false) - covered_.begin());
+
+  // An open row may yet turn out to be part of a jump. The position then waits, and never goes back.
+  int64_t covered = done_ * static_cast<int64_t>(columns_.size());
+  for (const Row& open : rows_) covered += open.jumps ? 0 : static_cast<int64_t>(open.filled);
+  position_ = is_done() ? size() : std::clamp(covered, position_, size() - 1);
+}
+
+Cursors::Cursors(std::vector<Cursor> each) : each_(std::move(each)) {
+  const auto differs = [&](const Cursor& cursor) { return cursor.vocab_size() != vocab_size(); };
+  if (each_.empty() || std::any_of(each_.begin(), each_.end(), differs)) {
+    refuse("A batch needs at least one cursor, and all of one vocabulary.");
+  }
+}
+
+void Cursors::allowed(Span<bool> masks) const {
+  const auto size = static_cast<size_t>(vocab_size());
+  for (size_t index = 0; index < each_.size(); ++index) each_[index].allowed({&masks[index * size], size});
+}
+
+void Cursors::push(Span<const Token> tokens) {
+  if (tokens.size != each_.size()) {
+    refuse("There are ", tokens.size, " ids for ", each_.size(), " sequences. Give one for each, whole or not.");
+  }
+  for (size_t index = 0; index < each_.size(); ++index) {
+    if (each_[index].is_done()) continue;
+    const std::string fault = each_[index].objection(tokens[index]);
+    if (!fault.empty()) refuse("Sequence ", index, ". ", fault);
+  }
+  for (size_t index = 0; index < each_.size(); ++index) {
+    if (!each_[index].is_done()) each_[index].push(tokens[index]);
+  }
+}
+
+Cursors Cursors::select(Span<const int64_t> indices) const {
+  std::vector<Cursor> chosen;
+  for (const int64_t index : indices) {
+    if (static_cast<size_t>(index) >= each_.size()) refuse("There is no sequence ", index, " among ", each_.size(), ".");
+    chosen.push_back(each_[static_cast<size_t>(index)]);
+  }
+  return Cursors(std::move(chosen));
 }
 
 }  // namespace tokexp::actions

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "actions/alphabet.hpp"
@@ -17,14 +18,18 @@ namespace tokexp::actions {
 
 class Cursor {
  public:
-  // Without an alphabet, every row is a step.
+  // Without an alphabet, every row is a step. No jump may take more than `most_jump_rows`.
   Cursor(std::shared_ptr<const Shapes> shapes, std::shared_ptr<const Alphabet> alphabet, Span<const bool> active,
-         int64_t steps);
+         int64_t steps, int most_jump_rows = kMaxJumpRows);
 
   bool is_done() const { return done_ == steps_; }
   Token vocab_size() const { return shapes_->size(); }
+  // The active cells covered so far, out of size(). A stop covers the zeros that it stands for, and a jump row nothing.
+  int64_t position() const { return position_; }
+  int64_t size() const { return steps_ * static_cast<int64_t>(columns_.size()); }
   void allowed(Span<bool> mask) const;
-  void push(Token token);  // refuses one that is not allowed, and is then unchanged
+  std::string objection(Token token) const;  // empty if it is allowed
+  void push(Token token);                    // refuses one that is not allowed, and is then unchanged
 
  private:
   struct Row {
@@ -42,11 +47,26 @@ class Cursor {
   std::shared_ptr<const Alphabet> alphabet_;
   std::vector<size_t> columns_;  // the active ones
   std::vector<int32_t> rank_;    // of each column among them, or -1
-  int64_t steps_, done_ = 0, pushed_ = 0;
+  int64_t steps_, most_jump_rows_, done_ = 0, pushed_ = 0, position_ = 0;
   int64_t jump_rows_ = 0;      // at the end of the whole rows
   std::vector<Row> rows_;      // from the first that is not whole to the last touched
   std::vector<bool> covered_;  // their active cells
   size_t frontier_ = 0;        // the first of those that is free
+};
+
+// Sequences of one vocabulary that are sampled side by side.
+class Cursors {
+ public:
+  explicit Cursors(std::vector<Cursor> each);
+
+  const std::vector<Cursor>& each() const { return each_; }
+  Token vocab_size() const { return each_[0].vocab_size(); }
+  void allowed(Span<bool> masks) const;
+  void push(Span<const Token> tokens);  // all or none; a sequence that is whole ignores its token
+  Cursors select(Span<const int64_t> indices) const;
+
+ private:
+  std::vector<Cursor> each_;
 };
 
 }  // namespace tokexp::actions

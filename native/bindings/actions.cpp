@@ -22,6 +22,12 @@ py::tuple to_matrix(OwnedRows<T>&& rows, size_t columns) {
                         to_array(std::move(rows.ends)));
 }
 
+Array<int64_t> of_each(const Cursors& cursors, int64_t (Cursor::*member)() const) {
+  std::vector<int64_t> values;
+  for (const Cursor& cursor : cursors.each()) values.push_back((cursor.*member)());
+  return to_array(std::move(values));
+}
+
 }  // namespace
 
 void bind(py::module_ module) {
@@ -61,9 +67,14 @@ void bind(py::module_ module) {
   // A cursor changes, so it keeps the GIL: its calls take microseconds.
   py::class_<Cursor>(module, "Cursor")
       .def(py::init([](std::shared_ptr<Shapes> shapes, std::shared_ptr<Alphabet> alphabet, const Array<bool>& active,
-                       int64_t steps) { return Cursor(std::move(shapes), std::move(alphabet), view(active), steps); }),
-           py::arg("shapes").none(false), py::arg("alphabet"), py::arg("active"), py::arg("steps"))
+                       int64_t steps, int most_jump_rows) {
+             return Cursor(std::move(shapes), std::move(alphabet), view(active), steps, most_jump_rows);
+           }),
+           py::arg("shapes").none(false), py::arg("alphabet"), py::arg("active"), py::arg("steps"),
+           py::arg("most_jump_rows") = kMaxJumpRows)
       .def("is_done", &Cursor::is_done)
+      .def("position", &Cursor::position)
+      .def("size", &Cursor::size)
       .def("copy", [](const Cursor& self) { return self; })
       .def("extend",
            [](Cursor& self, const Array<Token>& ids) {
@@ -73,6 +84,18 @@ void bind(py::module_ module) {
         Array<bool> mask(self.vocab_size());
         self.allowed({mask.mutable_data(), static_cast<size_t>(mask.size())});
         return mask;
+      });
+
+  py::class_<Cursors>(module, "Cursors")
+      .def(py::init<std::vector<Cursor>>())
+      .def("positions", [](const Cursors& self) { return of_each(self, &Cursor::position); })
+      .def("sizes", [](const Cursors& self) { return of_each(self, &Cursor::size); })
+      .def("push", [](Cursors& self, const Array<Token>& ids) { self.push(view(ids)); })
+      .def("select", [](const Cursors& self, const Array<int64_t>& indices) { return self.select(view(indices)); })
+      .def("allowed", [](const Cursors& self) {
+        Array<bool> masks({static_cast<py::ssize_t>(self.each().size()), py::ssize_t{self.vocab_size()}});
+        self.allowed({masks.mutable_data(), static_cast<size_t>(masks.size())});
+        return masks;
       });
 
   py::class_<Search>(module, "Search")

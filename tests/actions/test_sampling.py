@@ -118,6 +118,42 @@ def test_a_cursor_refuses_wrong_ids_and_branches():
         trained("dct", "set_bpe").cursor(4)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", ["delta", "fast", "compact"])
+def test_a_batch_of_cursors_is_its_cursors(name, family):
+    tokenizer, generator, active = trained(name, family), np.random.default_rng(0), [None, [0, 2], None, [1]]
+    batch, each = (
+        tokenizer.cursors(4, CHUNK, active_dims=active),
+        [tokenizer.cursor(CHUNK, active_dims=a) for a in active],
+    )
+    while not batch.done.all():
+        masks, before = batch.allowed(), batch.position
+        assert np.array_equal(masks, [one.allowed() for one in each])
+        assert batch.done.tolist() == [one.done for one in each]
+        ids = (masks * generator.random(masks.shape)).argmax(axis=1)
+        last = np.flatnonzero(~batch.done)[-1]
+        with pytest.raises(InputError, match=f"Sequence {last}"):
+            batch.push(np.where(np.arange(4) == last, -1, ids))
+        batch.push(ids)
+        for one, token in zip(each, ids, strict=True):
+            one.extend([] if one.done else [token])
+        assert batch.position.tolist() == [one.position for one in each]
+        assert (batch.position >= before).all()
+    assert batch.select([1, 0]).position.tolist() == [CHUNK * (2 if name == "delta" else 3), CHUNK * 3]
+    for call in (lambda: batch.select([4]), lambda: batch.push([0]), lambda: tokenizer.cursors(0, CHUNK)):
+        with pytest.raises(InputError):
+            call()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_position_counts_the_cells_of_the_tokens_so_far(family):
+    episodes = np.random.default_rng(0).integers(2, size=(30, 9, 3))
+    tokenizer = tokexp.train(episodes, bins=2, tokenizer=family, vocab_size=60)
+    ids, cursor = tokenizer.encode(episodes[0]), tokenizer.cursor(9)
+    sizes = [len(cells) for cells in tokenizer.token_cells(ids, tokenizer.merges)]
+    assert [cursor.position, *(cursor.extend([one]).position for one in ids)] == np.cumsum([0, *sizes]).tolist()
+
+
 def test_placement():
     assert Placement.appended(3, 10).to_model([2, 0]) == [12, 10]
     assert Placement.appended(3, 10).model_vocab_size == 13

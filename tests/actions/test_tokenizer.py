@@ -83,7 +83,7 @@ def test_contexts():
     assert tokenizer.encode(chunk, context=path[:5]) == tokenizer.encode(chunk, context=path[3:5])
     assert tokenizer.encode(chunk, context=path[4:5]) == tokenizer.encode(chunk, context=path[[4, 4]])
     assert tokenizer.encode(chunk, context=path[4:5]) != tokenizer.encode(chunk, context=path[3:5])
-    assert tokenizer.encode(chunk) == tokenizer.encode(chunk, context=[start])
+    assert tokenizer.encode(chunk) == tokenizer.encode(chunk, context=[start]) == tokenizer.encode(chunk, context=start)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -117,7 +117,7 @@ def test_a_cut_or_lengthened_chunk_never_decodes(name, family):
         (np.zeros((CHUNK, 2)), None, "2 dimensions"),
         (np.zeros((3, 3)), None, "chunks of 8"),
         (np.where(np.eye(CHUNK, 3, -4), np.inf, 0), None, "step 4"),
-        (np.zeros((CHUNK, 3)), np.zeros(3), r"shape \[k, 3\]"),
+        (np.zeros((CHUNK, 3)), np.zeros(4), r"shape \[k, 3\]"),
         (np.zeros((CHUNK, 3)), [[0, np.nan, 0]], "dimension 1 is not finite"),
     ],
 )

@@ -13,11 +13,20 @@ from tokexp.arrays import as_array
 from tokexp.corpus import IdSequences
 from tokexp.errors import InputError
 
+_CURSOR_BYTES = 1024
+
 
 def check_steps(steps: Any) -> int:
     if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or not 1 <= steps <= limits.MAX_STEPS:
         raise InputError(f"steps={steps!r} must be a whole number from 1 to {limits.MAX_STEPS:,}.")
     return int(steps)
+
+
+def check_count(count: Any, vocab_size: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"count={count!r} must be a whole number of sequences, 1 or more.")
+    limits.require_memory(int(count) * (vocab_size + _CURSOR_BYTES), "This batch of cursors", "Lower count.")
+    return int(count)
 
 
 def _id_array(ids: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int32]:
@@ -34,6 +43,16 @@ class Cursor:
     def done(self) -> bool:
         """Whether the asked steps are whole. Until then, some id is always allowed."""
         return self._state.is_done()
+
+    @property
+    def position(self) -> int:
+        """The cells covered so far, from 0 to `size`: the place in the chunk, whatever the tokens' lengths were."""
+        return self._state.position()
+
+    @property
+    def size(self) -> int:
+        """The position of a whole sequence."""
+        return self._state.size()
 
     def allowed(self) -> NDArray[np.bool_]:
         """A mask over the vocabulary."""
@@ -53,6 +72,45 @@ class Cursor:
     def copy(self) -> "Cursor":
         """For beam search, where sequences branch."""
         return Cursor(self._state.copy())
+
+
+class Cursors:
+    """Sequences being sampled side by side. Each member is a `Cursor`'s, with a row for each sequence."""
+
+    def __init__(self, state: native.Cursors) -> None:
+        self._state = state
+
+    @classmethod
+    def of(cls, cursors: Iterable[Cursor]) -> Self:
+        """Copies of these, as they stand."""
+        return cls(native.Cursors([cursor._state for cursor in cursors]))
+
+    def __len__(self) -> int:
+        return len(self.done)
+
+    @property
+    def done(self) -> NDArray[np.bool_]:
+        return self.position == self.size
+
+    @property
+    def position(self) -> NDArray[np.int64]:
+        return self._state.positions()
+
+    @property
+    def size(self) -> NDArray[np.int64]:
+        return self._state.sizes()
+
+    def allowed(self) -> NDArray[np.bool_]:
+        """[sequences, vocabulary]. The row of a whole sequence is all false."""
+        return self._state.allowed()
+
+    def push(self, ids: Sequence[int] | NDArray[np.int64]) -> None:
+        """An id for each sequence; a whole one ignores it. If one is not allowed, nothing changes."""
+        self._state.push(_id_array(ids))
+
+    def select(self, indices: Sequence[int] | NDArray[np.int64]) -> "Cursors":
+        """Copies of these sequences: the survivors of a beam search, or those that are not yet whole."""
+        return Cursors(self._state.select(_id_array(indices).astype(np.int64)))
 
 
 @dataclass(frozen=True)

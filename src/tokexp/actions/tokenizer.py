@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from tokexp._native import actions as native
 from tokexp.actions.corpus import Episodes
-from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, listed
+from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, batch_of, listed
 from tokexp.actions.options import EncoderSettings
 from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.readers.arrays import batch_from
-from tokexp.actions.sampling import Cursor, check_steps
+from tokexp.actions.sampling import Cursor, Cursors, check_count, check_steps
 from tokexp.actions.search import ActionSearch
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
@@ -100,6 +100,11 @@ class ActionTokenizer(Tokenizer):
         active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
         return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, quantizer.rows(steps)))
 
+    def cursors(self, count: int, steps: int, *, active_dims: ActiveDims | Sequence[ActiveDims] = None) -> Cursors:
+        """`count` cursors as one, for sampling a batch."""
+        active = active_masks(active_dims, check_count(count, self.vocab_size), self.quantizer.width)
+        return batch_of(lambda one: self.cursor(steps, active_dims=one), active)
+
     @cached_property
     def _search(self) -> ActionSearch:
         return ActionSearch(self.quantizer, self.cells, self.encoder)
@@ -172,12 +177,12 @@ class ActionTokenizer(Tokenizer):
 def _last_steps(context: Any, index: int, width: int) -> NDArray[Any]:
     """One row stands for all, by broadcasting."""
     array = as_array(context, f"Context {index}")
-    if array.ndim != 2 or array.shape[1] != width or not len(array) or array.dtype.kind not in "fiu":
+    if array.ndim not in (1, 2) or array.shape[-1] != width or not len(array) or array.dtype.kind not in "fiu":
         raise InputError(
             f"Context {index} is {array.dtype} of shape {array.shape}. "
-            f"Give the steps before the chunk as numbers of shape [k, {width}], with at least one step, or None."
+            f"Give the steps before the chunk as numbers of shape [k, {width}], the last one as [{width}], or None."
         )
-    return array[-CONTEXT_STEPS:]
+    return array if array.ndim == 1 else array[-CONTEXT_STEPS:]
 
 
 def build_action_tokenizer(state: Bundle, cell_tokenizer: Tokenizer, encoder: EncoderSettings) -> ActionTokenizer:

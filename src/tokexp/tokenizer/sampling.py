@@ -1,5 +1,5 @@
 """The public names of sampling under a mask."""
 
-from tokexp.actions.sampling import Cursor, Placement
+from tokexp.actions.sampling import Cursor, Cursors, Placement
 
-__all__ = ["Cursor", "Placement"]
+__all__ = ["Cursor", "Cursors", "Placement"]

@@ -1,7 +1,7 @@
 """What the tokenizers of integer [T, D] matrices share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.actions.corpus import Cells
 from tokexp.actions.options import EncoderSettings
-from tokexp.actions.sampling import Cursor, check_steps
+from tokexp.actions.sampling import Cursor, Cursors, check_count, check_steps
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, pieces
@@ -55,6 +55,12 @@ def active_masks(active_dims: ActiveDims | Sequence[ActiveDims], count: int, wid
     if len(each) != count:
         raise InputError(f"active_dims has {len(each)} entries for {count} sequences. Give one list, or one for each.")
     return np.array([active_mask(one, width) for one in each], bool)
+
+
+def batch_of(cursor: Callable[[NDArray[np.bool_]], Cursor], active: NDArray[np.bool_]) -> Cursors:
+    """A sequence for each row of `active`. Only those that differ are built."""
+    kinds, chosen = np.unique(active, axis=0, return_inverse=True)
+    return Cursors.of(map(cursor, kinds)).select(chosen.ravel())
 
 
 def pack_cells(episodes: Iterable[Any], bins: NDArray[np.int64]) -> Cells:
@@ -118,6 +124,11 @@ class CellTokenizer(Tokenizer):
     def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
         """`allowed_next` for a sampling loop."""
         return Cursor(native.Cursor(self.shapes, None, active_mask(active_dims, len(self.bins)), check_steps(steps)))
+
+    def cursors(self, count: int, steps: int, *, active_dims: ActiveDims | Sequence[ActiveDims] = None) -> Cursors:
+        """`count` cursors as one, for sampling a batch."""
+        active = active_masks(active_dims, check_count(count, self.vocab_size), len(self.bins))
+        return batch_of(lambda one: self.cursor(steps, active_dims=one), active)
 
     @cached_property
     def shapes(self) -> native.Shapes:
