@@ -25,10 +25,11 @@ test-all: .venv/every-extra
 	$(PYTEST)
 
 # BENCH=cells runs one of them.
-bench: .venv/with-bench
+bench: .venv/with-bench .venv/every-extra
 	$(BIN)/python tests/benchmarks/harness.py $(BENCH)
 
-lint: .venv/with-test .venv/with-lint
+# mypy reads the types of PyTorch, which the probes import.
+lint: .venv/every-extra .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

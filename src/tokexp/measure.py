@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tokexp.report.results import Job
 
 Direction = Literal["min", "max"]
+CURVE = "curve"  # wandb draws a table of this name: each column against the first
+NEVER_EXACT = "never_exact"  # a key of `Measure.environment`, with the reason why even the same one gives other digits
 
 
 @dataclass(frozen=True)

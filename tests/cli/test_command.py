@@ -105,6 +105,7 @@ def test_a_sweep_does_not_read_its_own_output(tmp_path):
 
 FEWER_JOBS = {
     "action_families": ["vocab_size=512"],
+    "learnability": ["data.chunk=2", "data.stride=30", "probe.updates=2", "probe.seeds=1", "probe.size=32"],
     "rate_distortion": ["quantizer.tolerance=0.125", "data.stride=30"],
     "text_families": ["vocab_size=512"],
 }
@@ -113,6 +114,8 @@ FEWER_JOBS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
 def test_each_experiment_runs(tmp_path, name):
+    if name == "learnability":
+        pytest.importorskip("torch")
     arguments = [f"experiment={name}", *FEWER_JOBS.get(name, []), "repeats=1", QUIET, "hydra.sweep.dir=out"]
     assert "ignores" not in tokexp("-m", *arguments, cwd=tmp_path).stderr
     assert set(pl.read_parquet(tmp_path / "out" / "summary.parquet")["status"]) == {"finished"}

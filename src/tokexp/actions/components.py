@@ -3,6 +3,7 @@
 from functools import partial
 
 from tokexp.actions import options
+from tokexp.actions.probe.options import PolicyOptions
 from tokexp.registry import DataEntry, Entry, ReaderEntry
 from tokexp.stages.options import MergeOptions
 
@@ -52,4 +53,6 @@ ENTRIES = [
     Entry("atomizer", "flat", f"{_FAMILIES}.flat:ATOMIZER"),
     Entry("stage", "spatial", f"{_FAMILIES}.set_stages:SPATIAL", (MergeOptions,)),
     Entry("stage", "temporal", f"{_FAMILIES}.set_stages:TEMPORAL", (options.TemporalOptions,)),
+    Entry("measure", "probe", "tokexp.actions.probe.measure:PROBE", (PolicyOptions,), domains=("actions",)),
+    Entry("environment", "gym_pusht/PushT-v0", "tokexp.actions.probe.pusht:PushT"),
 ]

@@ -55,6 +55,8 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         if swept_by_preset.for_hydra:
             raise InputError(f"{swept_by_preset.for_hydra[0]} cannot be swept. Move it out of hydra.sweeper.params.")
         axes = swept_by_preset.axes | overrides.axes
+        if "experiment" in swept_by_preset.axes:  # a preset that sets other presets side by side
+            axes, choice = axes | {"experiment": swept_by_preset.axes["experiment"]}, {}
         multirun = multirun or bool(preset) or config.hydra.mode == RunMode.MULTIRUN
         studies.append((axes, {key: axis.values for key, axis in axes.items()} | {k: [v] for k, v in choice.items()}))
     swept = {key: axis for axes, _ in studies for key, axis in axes.items() if len(axis.values) > 1}

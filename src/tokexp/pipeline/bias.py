@@ -8,7 +8,9 @@ from tokexp.analysis.bias.scores import read_scores
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.measure import Measure, Measured, MeasureInput
+from tokexp.pipeline.components import measure_of
 from tokexp.pipeline.data import open_split
+from tokexp.settings import Settings
 from tokexp.store.bias import FOLDER, as_measured
 from tokexp.store.run import Run
 
@@ -31,10 +33,19 @@ def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
 
 
 def _measure(given: MeasureInput) -> Measured:
-    measured = as_measured(estimate_with_scorer(given.tokenizer, given.merges, given.split, given.settings))
+    measured = as_measured(estimate_with_scorer(given))
     if reason := measured.metrics["bias_reason"]:
         measured.metrics["bias_warning"] = f"There is no bias estimate. {reason}"
     return measured
 
 
-BIAS = Measure(_measure, prefix="analysis", folder=lambda settings: f"{FOLDER}/{settings.analysis.bias.scorer}")
+def _environment(settings: Settings) -> dict[str, str]:
+    return measure_of("probe", settings).environment(settings) if settings.analysis.bias.scorer == "probe" else {}
+
+
+BIAS = Measure(
+    _measure,
+    environment=_environment,
+    prefix="analysis",
+    folder=lambda settings: f"{FOLDER}/{settings.analysis.bias.scorer}",
+)

@@ -7,7 +7,9 @@ from tokexp.settings.section import Section
 
 
 class BiasSettings(Section):
-    scorer: Literal["ngram", "uniform"] | None = Field(None, description="ngram or uniform: estimate the bias")
+    scorer: Literal["ngram", "uniform", "probe"] | None = Field(
+        None, description="ngram, uniform or probe: estimate the bias"
+    )
     order: int = Field(3, ge=1, le=8, description="ids in an n-gram of the ngram scorer")
     min_occurrences: int = Field(5, ge=1, description="rules seen less often in held-out ids are left out")
 

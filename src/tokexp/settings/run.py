@@ -65,8 +65,9 @@ class Settings(Section):
 
     @property
     def measure_names(self) -> list[str]:
-        """Naming a scorer asks for the bias estimate too."""
-        return list(dict.fromkeys([*self.measures, *["bias"] * (self.analysis.bias.scorer is not None)]))
+        """Naming a scorer asks for the bias estimate too, and the scorer `probe` is that measure."""
+        scorer = self.analysis.bias.scorer
+        return list(dict.fromkeys([*self.measures, *["probe"] * (scorer == "probe"), *["bias"] * (scorer is not None)]))
 
     @property
     def component_names(self) -> list[tuple[str, str]]:

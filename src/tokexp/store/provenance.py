@@ -48,7 +48,7 @@ def software() -> dict[str, Any]:
 def machine() -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "processor": _processor(),
+        "processor": processor_name(),
         "cores": os.cpu_count(),
         "usable_cores": usable_cores(),
         "memory_mb": psutil.virtual_memory().total // 2**20,
@@ -56,7 +56,7 @@ def machine() -> dict[str, Any]:
 
 
 @functools.cache
-def _processor() -> str:
+def processor_name() -> str:
     description = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", description.read_text()) if description.exists() else None
     return found[1] if found else platform.machine()

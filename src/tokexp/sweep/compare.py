@@ -5,6 +5,7 @@ import re
 
 import polars as pl
 
+from tokexp.measure import NEVER_EXACT
 from tokexp.pipeline.data import changed_keys
 from tokexp.settings.flat import flatten
 from tokexp.store import layout
@@ -65,7 +66,11 @@ def _table_difference(name: str, old: pl.DataFrame, new: pl.DataFrame) -> str | 
 def inexact_measures(old: Run, new: Run) -> list[str]:
     """Those that ran on another processor or library, and so can agree only within their standard errors."""
     now = new.measures
-    return [name for name, it in old.measures.items() if it.get("environment") != now.get(name, it).get("environment")]
+    return [
+        name
+        for name, it in old.measures.items()
+        if (then := it.get("environment")) != now.get(name, it).get("environment") or NEVER_EXACT in (then or {})
+    ]
 
 
 def _metric_difference(old: Run, new: Run) -> str | None:

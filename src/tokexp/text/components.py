@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tokexp.probing.options import ProbeOptions
 from tokexp.registry import DataEntry, Entry, ReaderEntry
 from tokexp.text import options
 
@@ -28,4 +29,5 @@ ENTRIES = [
     Entry("atomizer", "pretrained", "tokexp.text.pretrained.atomizer:ATOMIZER", (options.PretrainedOptions,)),
     Entry("stage", "phrases", "tokexp.text.families.phrases:PHRASES", (options.PhraseOptions,)),
     Entry("stage", "imported", "tokexp.text.pretrained.stage:IMPORTED"),
+    Entry("measure", "probe", "tokexp.text.probe.measure:PROBE", (ProbeOptions,), domains=("text",)),
 ]

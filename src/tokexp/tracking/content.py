@@ -9,6 +9,7 @@ import polars as pl
 
 from tokexp.analysis.evaluation import Metrics
 from tokexp.analysis.extraction import nearest_rules
+from tokexp.measure import CURVE
 from tokexp.settings.flat import flatten
 from tokexp.store import layout
 from tokexp.store.bias import read_estimates
@@ -44,7 +45,7 @@ class Results:
     """Read whole before a wandb run starts, so that a damaged folder leaves no empty run on the server."""
 
     run: Run
-    curve: list[dict[str, Any]]
+    curves: list[pl.DataFrame]  # each column is drawn against the first
     metrics: Metrics
     tables: dict[str, pl.DataFrame]
 
@@ -59,21 +60,23 @@ class Results:
             metrics |= {f"bias/{name}/{key}": estimate.fits[key][0] for key in ("estimate", "stderr", "reason")}
             tables[f"bias/{name}/fits"] = estimate.fits
             tables[f"bias/{name}/rules"] = nearest_rules(estimate.rules, cutoff, TABLE_ROWS)
+        curves = [_thinned(run.curve).select(pl.all().name.prefix("curve/")).select(CURVE_AXIS, pl.exclude(CURVE_AXIS))]
         for path in sorted((run.folder / layout.MEASURES).glob("[!.]*/*.parquet")):
-            tables[f"{path.parent.name}/{path.stem}_table"] = run.measure_table(path.parent.name, path.stem).head(
-                TABLE_ROWS
-            )
-        curve = _thinned(run.curve).rename(lambda name: f"curve/{name}").to_dicts()
-        return cls(run, curve, {key: value for key, value in metrics.items() if value is not None}, tables)
+            measure, table = path.parent.name, run.measure_table(path.parent.name, path.stem)
+            tables[f"{measure}/{path.stem}_table"] = table.head(TABLE_ROWS)
+            if path.stem == CURVE:
+                curves.append(_thinned(table).select(pl.all().name.prefix(f"{measure}_curve/")))
+        return cls(run, curves, {key: value for key, value in metrics.items() if value is not None}, tables)
 
     def log(self, tracked: Any) -> None:
         """The server may hold an earlier attempt. wandb then skips the steps that it has, and updates the summary."""
         tracked.summary.update({"job": self.run.number, "status": self.run.status, "error": self.run.cause})
         if self.run.status != "finished":
             return
-        tracked.define_metric(CURVE_AXIS, hidden=True)
-        tracked.define_metric("curve/*", step_metric=CURVE_AXIS, step_sync=False)
-        for step, point in enumerate(self.curve):
+        for axis in (curve.columns[0] for curve in self.curves):
+            tracked.define_metric(axis, hidden=True)
+            tracked.define_metric(f"{axis.partition('/')[0]}/*", step_metric=axis, step_sync=False)
+        for step, point in enumerate(point for curve in self.curves for point in curve.to_dicts()):
             tracked.log(point, step=step, commit=True)
         tracked.log(self.metrics | {name: _table(table) for name, table in self.tables.items()})
         tracked.log_artifact(_artifact(self.run, tracked.id))

@@ -13,8 +13,9 @@ from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.bias.regression import Fit, fit_jump
 from tokexp.analysis.bias.result import FITS, RULES, Estimate
 from tokexp.analysis.extraction import filter_parents, window
-from tokexp.corpus import Split, join_blocks
+from tokexp.corpus import join_blocks
 from tokexp.domain import domain_of
+from tokexp.measure import MeasureInput
 from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
 
@@ -23,8 +24,9 @@ _NARROWER = (0.25, 0.5, 0.75)  # no merges are trained past the window, so other
 _NGRAM_BYTES_PER_ID = 40  # and as many again for each order
 
 
-def estimate_with_scorer(tokenizer: Tokenizer, merges: pl.DataFrame, split: Split, settings: Settings) -> Estimate:
+def estimate_with_scorer(given: MeasureInput) -> Estimate:
     """With the scorer that the settings name."""
+    tokenizer, merges, split, settings = given.tokenizer, given.merges, given.split, given.settings
     if split.test is None:
         fit = Fit(reason="No data is held out. Set data.holdout or data.test_path.")
         main = _row("main", settings.cutoff, settings.analysis.window, fit)
@@ -33,6 +35,8 @@ def estimate_with_scorer(tokenizer: Tokenizer, merges: pl.DataFrame, split: Spli
     held_out, bias = domain.places(tokenizer, split.test, settings), settings.analysis.bias
     if bias.scorer == "uniform":
         scores = np.full(len(held_out.sequences.ids), -np.log(tokenizer.vocab_size))
+    elif bias.scorer == "probe":
+        scores = given.result_of("probe").tables["scores"]["logprob"].to_numpy(writable=True)
     else:
         blocks = domain.records(tokenizer, split.train, settings)
         train = join_blocks(blocks, _NGRAM_BYTES_PER_ID * (bias.order + 1), "The n-gram model")

@@ -1,0 +1,86 @@
+"""The chunks that the probe learns from and is judged on. Which ones they are does not depend on the tokenizer."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp.actions.corpus import Episodes
+from tokexp.actions.probe.environment import PAST_STEPS, Environment, History
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats
+from tokexp.actions.tokenizer import ActionTokenizer
+from tokexp.corpus import ends_of
+from tokexp.errors import InputError
+
+_BYTES_PER_VALUE = 40  # with the working copies of encoding and of the regression
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A row for each chunk. Absent dimensions are NaN, but in `features`, where they are 0."""
+
+    features: Floats
+    values: Floats  # [chunks, steps, D]
+    last: Floats  # [chunks, 1, D]: the action before
+    context: Floats  # what the tokenizer codes the chunk against
+    steps: NDArray[np.int64]  # without padding
+    episode: NDArray[np.int64]
+    first: NDArray[np.int64]  # the chunk's first step within its episode
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Examples":
+        return Examples(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def active(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self.values[:, 0]))
+
+    @property
+    def counted(self) -> NDArray[np.bool_]:
+        """Which values are neither absent nor padding."""
+        return np.asarray((np.arange(self.values.shape[1]) < self.steps[:, None])[..., None] & self.active[:, None])
+
+    @property
+    def chunks(self) -> Chunks:
+        count, steps, width = self.values.shape
+        return Chunks(self.values.reshape(-1, width), ends_of(np.full(count, steps)), self.context, self.steps)
+
+
+def draw_examples(episodes: Episodes, tokenizer: ActionTokenizer, environment: Environment, most: int) -> Examples:
+    """Evenly spread over every start of a whole chunk. Only an episode that is shorter than a chunk is padded."""
+    steps, width = tokenizer.quantizer.chunk, tokenizer.quantizer.width
+    assert steps is not None
+    every = Cuts.of(episodes.ends, steps, 1)
+    chosen = np.linspace(0, len(every.first) - 1, min(most, len(every.first))).round().astype(np.int64)
+    needed = len(chosen) * steps * width * _BYTES_PER_VALUE
+    limits.require_memory(needed, "The probe's training chunks", "Lower probe.updates or data.chunk.")
+    cuts = Cuts(every.first[chosen], every.length[chosen], every.episode_start[chosen], every.episode_end[chosen])
+
+    def past(values: NDArray[np.floating], end: int) -> Floats:
+        rows = np.maximum(cuts.first[:, None] + np.arange(end - PAST_STEPS, end), cuts.episode_start[:, None])
+        return np.asarray(values[rows], np.float64)
+
+    actions = past(episodes.values, 0)
+    observations = None if episodes.observation is None else past(episodes.observation, 1)
+    return Examples(
+        features_of(environment, History(actions, observations)),
+        episodes.values[cuts.rows()].astype(np.float64).reshape(-1, steps, width),
+        actions[:, -1:],
+        episodes.values[cuts.context_rows()].astype(np.float64),
+        cuts.steps,
+        np.searchsorted(episodes.ends, cuts.first, side="right"),
+        cuts.first - cuts.episode_start,
+    )
+
+
+def features_of(environment: Environment, history: History) -> Floats:
+    features = np.asarray(environment.features(history), np.float64)
+    if features.ndim != 2 or len(features) != len(history.actions) or not features.size or np.isinf(features).any():
+        raise InputError(
+            f"{type(environment).__name__}.features gave the shape {features.shape} for {len(history.actions)} chunks. "
+            "It must give a row for each, with no infinity."
+        )
+    return np.where(np.isnan(features), 0, features)

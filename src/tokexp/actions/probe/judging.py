@@ -1,0 +1,109 @@
+"""The policy, judged by its decoded chunks: against the held-out ones, and in closed loop."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tokexp.actions.corpus import Episodes
+from tokexp.actions.probe import scores
+from tokexp.actions.probe.acting import Actor
+from tokexp.actions.probe.closed_loop import best_rewards, check_fit
+from tokexp.actions.probe.environment import find_environment
+from tokexp.actions.probe.examples import Examples, draw_examples
+from tokexp.actions.probe.learning import batch_size, train_policy, train_regression
+from tokexp.actions.probe.options import PolicyOptions
+from tokexp.actions.probe.worlds import Worlds
+from tokexp.actions.quantizers.chunks import Floats
+from tokexp.actions.tokenizer import ActionTokenizer
+from tokexp.analysis.evaluation import Metrics
+from tokexp.measure import CURVE, Measured, MeasureInput
+from tokexp.probing.measure import held_out, mean_curve, seeds_of
+from tokexp.probing.training import find_device, parameter_count, repeatable
+from tokexp.probing.uncertainty import with_stderr
+
+_HELD_OUT_CHUNKS = 512
+_SAMPLED_CHUNKS = 128
+_PASSES = 3  # over the training chunks, where there are enough: to encode one may cost more than to learn from it
+_EPISODES_PER_PROCESS = 10  # fewer would not pay for its start
+
+
+def run_probe(given: MeasureInput) -> Measured:
+    tokenizer, options, episodes = given.tokenizer, PolicyOptions.of(given.settings), given.split.train
+    assert isinstance(tokenizer, ActionTokenizer) and tokenizer.quantizer.chunk
+    find_device(options.device)
+    environment, unit = find_environment(options.env), tokenizer.quantizer.unit
+    if options.env:
+        check_fit(environment, episodes)
+    seen = options.updates * batch_size(tokenizer.quantizer.chunk, len(unit))
+    train = draw_examples(episodes, tokenizer, environment, seen // _PASSES)
+    test = draw_examples(held_out(given.split), tokenizer, environment, _HELD_OUT_CHUNKS)
+    judges = {"": _Judge(test, unit)}
+    coded = [(examples, tokenizer.encode_chunks(examples.chunks)) for examples in (train, test)]
+    low, high = np.fmin.reduce(episodes.values), np.fmax.reduce(episodes.values)
+
+    curves, rewards = [], []
+    with ExitStack() as stack:
+        processes = min(given.settings.thread_count, -(-options.episodes // _EPISODES_PER_PROCESS))
+        worlds = stack.enter_context(Worlds(environment, processes)) if options.env else None
+        for number, seed in enumerate(seeds_of(given.settings), start=1):
+            with repeatable(seed):
+                policy, curve = train_policy(coded[0], coded[1], tokenizer.vocab_size, options, seed, f"probe {number}")
+            with repeatable(seed):  # anew, or the regression's start would follow the vocabulary's size
+                regression = train_regression(train, unit, options, seed, f"regression {number}")
+                actor = Actor(policy, tokenizer, low, high)
+                for judge in judges.values():
+                    judge.add(actor, regression(judge.test).clip(low, high), np.random.default_rng(seed))
+                if worlds:
+                    starts = range(seed, seed + options.episodes)
+                    rewards.append(best_rewards(actor, environment, worlds, starts))
+            curves.append(curve)
+
+    metrics: Metrics = with_stderr("score", rewards, np.arange(options.episodes)) if rewards else {}
+    metrics |= {prefix + name: value for prefix, judge in judges.items() for name, value in judge.metrics().items()}
+    metrics |= {"parameters": parameter_count(policy), "train_chunks": len(train)}
+    return Measured(metrics, {CURVE: mean_curve(curves), "chunk": judges[""].typical_chunk(episodes)})
+
+
+class _Judge:
+    """One held-out set, and what each seed's models made of its chunks."""
+
+    def __init__(self, test: Examples, unit: Floats) -> None:
+        self.test, self._unit = test, unit
+        self._sampled = test[:: -(-len(test) // _SAMPLED_CHUNKS)]
+        self._by_seed: dict[str, list[Any]] = defaultdict(list)
+        self._first: dict[str, Floats] = {}
+
+    def add(self, actor: Actor, regressed: Floats, rng: np.random.Generator) -> None:
+        test, some, unit = self.test, self._sampled, self._unit
+        greedy = actor.act(test.features, test.context, test.active)
+        samples = [actor.act(some.features, some.context, some.active, rng) for _ in range(2)]
+        self._by_seed["error"].append(scores.distance(greedy, test.values, test, unit))
+        self._by_seed["regression_error"].append(scores.distance(regressed, test.values, test, unit))
+        self._by_seed["energy"].append(scores.energy(samples[0], samples[1], some, unit))
+        self._by_seed["still_share"].append(scores.stands_still(greedy, test, unit))
+        self._first = self._first or {"probe": greedy, "regression": regressed}
+
+    def metrics(self) -> Metrics:
+        test, by_seed = self.test, self._by_seed
+        return {
+            **with_stderr("error", by_seed["error"], test.episode),
+            **with_stderr("hold_error", scores.distance(test.last, test.values, test, self._unit), test.episode),
+            **with_stderr("regression_error", by_seed["regression_error"], test.episode),
+            **with_stderr("energy", by_seed["energy"], self._sampled.episode),
+            **with_stderr("still_share", by_seed["still_share"], test.episode, scores.moves(test, self._unit)),
+        }
+
+    def typical_chunk(self, named: Episodes) -> pl.DataFrame:
+        """The one that moves more than three in four do. The data alone picks it, so every job shows the same."""
+        test = self.test
+        row = np.argsort(scores.distance(test.last, test.values, test, self._unit), kind="stable")[len(test) * 3 // 4]
+        steps, dimensions = np.nonzero(test.counted[row])
+        names = np.array(named.names or [f"d{dimension}" for dimension in range(len(self._unit))])
+        columns = {"step": test.first[row] + steps, "dimension": dimensions, "name": names[dimensions]}
+        values = {
+            name: chunks[row, steps, dimensions] for name, chunks in ({"true": test.values} | self._first).items()
+        }
+        return pl.DataFrame(columns | {"unit": self._unit[dimensions]} | values).with_columns(episode=test.episode[row])

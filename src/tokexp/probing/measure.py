@@ -1,0 +1,66 @@
+"""What the pipeline and the report ask of either probe. None of it needs PyTorch."""
+
+import importlib.metadata
+import importlib.util
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from tokexp.corpus import Corpus, Split
+from tokexp.errors import InputError, import_extra
+from tokexp.measure import CURVE, NEVER_EXACT
+from tokexp.probing.options import ProbeOptions
+from tokexp.report import figures
+from tokexp.report.panels import Panel
+from tokexp.report.results import Job
+from tokexp.settings import Settings
+from tokexp.store.provenance import processor_name
+
+_CURVE_COLUMNS = ("update", "train_loss", "held_out_loss")
+
+
+def require_torch(settings: Settings) -> None:
+    if importlib.util.find_spec("torch") is None:  # importing it would take seconds, in a process that only checks
+        import_extra("torch", "probe", "The probe")
+
+
+def circumstances(settings: Settings, *libraries: str) -> dict[str, str]:
+    """What the last digits of a training depend on. A GPU's kernels sum in no fixed order."""
+    versions = {one.name: one.version for name in ("torch", "numpy", *libraries) for one in _installed(name)}
+    is_exact = ProbeOptions.of(settings).device.partition(":")[0] == "cpu"
+    return {"processor": processor_name(), **versions} | ({} if is_exact else {NEVER_EXACT: "it ran on no CPU"})
+
+
+def _installed(name: str) -> list[importlib.metadata.Distribution]:
+    return list(importlib.metadata.distributions(name=name))[:1]
+
+
+def held_out(split: Split) -> Corpus:
+    if split.test is None:
+        raise InputError("The probe is judged on held-out data, and none was left. Raise data.holdout, or add data.")
+    return split.test
+
+
+def seeds_of(settings: Settings) -> list[int]:
+    """They follow `seed`, and more of them leave the first ones as they were."""
+    count = ProbeOptions.of(settings).seeds
+    return [int(seed) for seed in np.random.SeedSequence(settings.seed).generate_state(count)]
+
+
+def mean_curve(curves: Sequence[Sequence[tuple[int, float, float]]]) -> pl.DataFrame:
+    table = pl.DataFrame(np.mean(curves, axis=0), _CURVE_COLUMNS, orient="row")
+    return table.with_columns(pl.col("update").round().cast(pl.Int64))
+
+
+def curve_panel(job: Job, unit: str, note: str) -> Panel:
+    curve = job.run.measure_table("probe", CURVE, *_CURVE_COLUMNS)
+    traces = [
+        figures.points(name, curve["update"].to_list(), curve[column].to_list(), mode="lines+markers", line=line)
+        for name, column, line in (
+            ("training", "train_loss", {"color": figures.BLUE}),
+            ("held-out", "held_out_loss", {"color": figures.ORANGE}),
+        )
+    ]
+    chart = figures.plot(traces, figures.axis("updates"), figures.axis(unit))
+    return Panel("The probe's learning curve", f"The mean over its seeds. {note}", figure=chart)

@@ -1,0 +1,91 @@
+"""One optimiser and one schedule for every model of a probe."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from tokexp.errors import InputError
+from tokexp.probing.options import DEFAULT_SIZE, ProbeOptions
+from tokexp.progress import progress_bar
+
+CURVE_POINTS = 10
+_PEAK_RATE = 1e-2  # at the default size; a wider model takes smaller steps
+_WARM_UP, _COOL_DOWN = 0.05, 0.6  # shares of the updates
+
+Point = tuple[int, float, float]  # updates so far, the training loss since the point before, the held-out loss
+
+
+def find_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # a build without CUDA asserts
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"PyTorch cannot use probe.device={name} ({cause}). Set probe.device=cpu.") from error
+    return device
+
+
+@contextmanager
+def repeatable(seed: int) -> Iterator[None]:
+    """On one thread, since the order of a float sum follows their number. The caller's generator is left as it was."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def output_layer(width: int, ids: NDArray[np.int32], vocab_size: int) -> nn.Linear:
+    """It starts from the ids' frequencies, so that a short training is not spent on counting them."""
+    layer = nn.Linear(width, vocab_size)
+    with torch.no_grad():
+        layer.weight *= 0.3
+        layer.bias.copy_(torch.from_numpy(np.log(np.bincount(ids, minlength=vocab_size) + 0.1)))
+    return layer
+
+
+def fit(
+    model: nn.Module,
+    losses: Callable[[int], Iterable[Tensor]],
+    options: ProbeOptions,
+    label: str,
+    held_out_loss: Callable[[], float] = lambda: math.nan,
+) -> list[Point]:
+    """Train, and give the learning curve. The loss of an update is the sum of `losses(update)`, taken in turn."""
+    updates, peak = options.updates, _PEAK_RATE * min(DEFAULT_SIZE / options.size, 1)
+    matrices, others = ([one for one in model.parameters() if (one.ndim > 1) == wanted] for wanted in (True, False))
+    groups = [{"params": matrices, "weight_decay": 0.1}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    marks = {math.ceil(updates * point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)}
+    curve: list[Point] = []
+    total, marked = 0.0, 0
+    with progress_bar(label, updates) as report:
+        for done in range(1, updates + 1):
+            for group in optimizer.param_groups:
+                group["lr"] = peak * min(done / (_WARM_UP * updates), (updates - done + 1) / (_COOL_DOWN * updates), 1)
+            optimizer.zero_grad()
+            for loss in losses(done - 1):
+                torch.autograd.backward(loss)
+                total += loss.item()
+            if not math.isfinite(total):
+                raise InputError(f"{label}: the loss is {total} at update {done}. Try a smaller probe.size.")
+            optimizer.step()
+            if done in marks:
+                with torch.no_grad():
+                    curve.append((done, total / (done - marked), held_out_loss()))
+                total, marked = 0.0, done
+            if report and done % 10 == 0:
+                report(done)
+    return curve
+
+
+def parameter_count(model: nn.Module) -> int:
+    return sum(one.numel() for one in model.parameters())

@@ -1,0 +1,1 @@
+"""The probe of text tokenizers: a small transformer that is trained on their ids, and judged in bits per byte."""

@@ -1,0 +1,19 @@
+"""The measure `probe` on text."""
+
+from tokexp.measure import Measure, Measured, MeasureInput
+from tokexp.probing.measure import circumstances, curve_panel, require_torch
+
+
+def _run(given: MeasureInput) -> Measured:
+    from tokexp.text.probe.judging import run_probe  # it imports PyTorch, which a report must do without
+
+    return run_probe(given)
+
+
+PROBE = Measure(
+    _run,
+    better={"bits_per_byte": "min"},
+    environment=circumstances,
+    check=require_torch,
+    panels=lambda job: [curve_panel(job, "bits per byte", "The held-out line is from a small sample.")],
+)
