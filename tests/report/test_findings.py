@@ -1,21 +1,18 @@
 import dataclasses
 import io
 import json
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.report import replace
 from tokexp.actions.panels.distortion import rate_distortion
 from tokexp.actions.panels.samples import sample_panels
-from tokexp.report.answer import Cost, answer, pareto_front
+from tokexp.report.answer import answer
 from tokexp.report.bias import bias_panels
 from tokexp.report.bias_overview import bias_overview
 from tokexp.report.merges import merge_panels
-from tokexp.report.results import Spread, Study
+from tokexp.report.results import Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
 from tokexp.report.windows import window_overview
@@ -33,21 +30,13 @@ def panel(panels, title):
     return found
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 4))))
-def test_the_pareto_front_is_what_nothing_beats(pairs):
-    settings = [SimpleNamespace(price=Spread(x, None), rate=Spread(y, None), is_flawed=False) for x, y in pairs]
-    front = pareto_front(settings, Cost("time", "", lambda setting: setting.price))
-    unbeaten = [(x, y) for x, y in pairs if not any(a <= x and b <= y and (a, b) != (x, y) for a, b in pairs)]
-    assert [(setting.price.mean, setting.rate.mean) for setting in front] == sorted(unbeaten)
-
-
 def test_seeds_give_a_mean_and_spread_and_threads_do_not_count_twice(job):
     grid = [(2, 0, 1, 100), (2, 0, 2, 100), (2, 1, 1, 120), (4, 0, 1, 90), (4, 1, 1, 140), (8, 1, 1, 200)]
     runs = [job({"lookahead": span, "seed": seed, "threads": team}, tokens) for span, seed, team, tokens in grid]
     section = answer(only_dataset(runs))
     winner = section.cards[0]
     assert (winner.setting, winner.value) == ("lookahead=2", "1.100 ± 0.141")
-    assert "4.3% fewer than the next setting, and ahead of it on 1 of 2 seeds" in winner.note
+    assert "Tied with 1 other setting, within the noise: lookahead=4." in winner.note
     assert any("Not every seed ran for 1 setting" in note for note in section.notes)
 
 

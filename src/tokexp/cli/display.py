@@ -3,22 +3,31 @@
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tokexp.store import layout
 from tokexp.store.run import Run
 
+if TYPE_CHECKING:
+    from tokexp.report.results import Study
+
 # Metrics of the held-out split, or of the training split where there is none.
 _HEADLINES = ("tokens", "compression", "tokens_per_step", "bytes_per_token", "max_error")
+_SCREEN_ROWS = 30
 _APPROXIMATE = "The bias is an approximation: the parents of a Set-BPE rule need not be neighbours in the ids."
 
 
 def print_run(folder: Path) -> None:
-    metrics = layout.read_json(folder / layout.METRICS)
+    run = Run(folder)
+    metrics, goal = run.metrics, run.settings.goal
     names = ["train/vocab_size", *_headline_names(metrics), "analysis/windowed", "analysis/filtered", "analysis/oov"]
-    names += ["analysis/bias", "analysis/bias_stderr", "analysis/bias_reason", "train/seconds", "train/threads"]
-    for name in [*names, *Run(folder).directions]:
-        if metrics.get(name) is not None:
-            print(f"{name:<22} {_format(metrics[name])}")
+    names += ["analysis/bias", "analysis/bias_reason", "train/seconds", "train/threads"]
+    for name in dict.fromkeys([*names, *run.directions, *goal.metrics, *run.warnings]):
+        if metrics.get(name) is not None or name in (*goal.metrics, *run.warnings):
+            warning = f"  warning: {run.warnings[name]}" if name in run.warnings else ""
+            print(f"{name:<22} {_with_error(run, name) or 'no such metric'}{warning}")
+    for constraint in goal.constraints:
+        print(f"It {'breaks' if constraint.excess(metrics.get(constraint.metric)) else 'meets'} {constraint}.")
     if metrics.get("analysis/bias") is not None and metrics.get("analysis/bias_approximate"):
         print(_APPROXIMATE)
     print(f"Run folder: {folder}" + (" (merges from the cache)" if metrics["train/cached"] else ""))
@@ -26,7 +35,7 @@ def print_run(folder: Path) -> None:
 
 def print_estimate(fits: Sequence[Mapping[str, object]]) -> None:
     names = ["kind", "cutoff", "window", "estimate", "stderr", "rules_in", "rules_out"]
-    _print_table(names, [[fit[name] for name in names] for fit in fits])
+    print_table(names, [[fit[name] for name in names] for fit in fits])
     main = fits[0]
     if main["reason"]:
         print(f"There is no estimate. {main['reason']}")
@@ -36,23 +45,53 @@ def print_estimate(fits: Sequence[Mapping[str, object]]) -> None:
         print(_APPROXIMATE)
 
 
+def print_verdicts(study: "Study") -> None:
+    from tokexp.report.verdict import verdict, verdict_notes
+    from tokexp.report.wording import visible
+
+    datasets = [dataset for dataset in study.datasets if dataset.settings]
+    for dataset in datasets:
+        for card in verdict(dataset):
+            print(visible(f"{dataset.label}: " * (len(datasets) > 1) + card.sentence))
+    for note in dict.fromkeys(note for dataset in datasets for note in verdict_notes(dataset)):
+        print(note)
+
+
 def conclude_sweep(folder: Path) -> int:
-    """Print the table, and return the exit status: 2 if each failure was a mistake in the input, 1 for any other."""
+    """Print the results, and return the exit status: 2 if each failure was a mistake in the input, 1 for any other."""
+    from tokexp.report.results import RATE, Study
     from tokexp.settings.flat import flatten
     from tokexp.store.study import sweep_runs
 
     runs = sweep_runs(folder)
-    keys = runs[0].swept_keys
+    study, keys = Study(runs), runs[0].swept_keys
+    ranks = {
+        job.run: rank if dataset.may_win(setting) else "out"
+        for dataset in study.datasets
+        for rank, setting in enumerate(dataset.settings, start=1)
+        for job in setting.jobs
+    }
     present = {name: value for run in runs for name, value in run.metrics.items() if value is not None}
-    names = [*_headline_names(present), *(name for name in ["analysis/bias"] if name in present)]
-    names += dict.fromkeys(name for run in runs for name in run.directions if name in present)
+    names = [metric for dataset in study.datasets for metric in dataset.goal.metrics if metric != RATE]
+    names += [*_headline_names(present), "analysis/bias", *(name for run in runs for name in run.directions)]
+    names = [name for name in dict.fromkeys(names) if name in present and name != "train/seconds"]
     rows = []
     for run in runs:
         values = flatten(run.settings)
         seconds = "cached" if run.metrics.get("train/cached") else run.metrics.get("train/seconds")
         status = "ok" if run.status == "finished" else run.status
-        rows.append([run.number, *(values.get(key) for key in keys), status, *map(run.metrics.get, names), seconds])
-    _print_table(["job", *keys, "status", *names, "train/seconds"], rows)
+        cells = [_with_error(run, name) + " †" * (name in run.warnings) for name in names]
+        rows.append([run.number, *(values.get(key) for key in keys), status, ranks.get(run), *cells, seconds])
+    print_verdicts(study)
+    print_table(["job", *keys, "status", "rank", *names, "train/seconds"], rows)
+    warned: dict[str, list[str]] = {}
+    for run in runs:
+        for metric, text in run.warnings.items():
+            warned.setdefault(f"{metric}: {text}", []).append(str(run.number))
+    for text, numbers in warned.items():
+        print(f"† job {', '.join(numbers)}, {text}")
+    if len(rows) > _SCREEN_ROWS:  # it has scrolled away
+        print_verdicts(study)
     print(f"Report: {folder / layout.REPORT}\nTable:  {folder / layout.SUMMARY}", flush=True)
     unfinished = [run for run in runs if run.status != "finished"]
     if not unfinished:
@@ -67,11 +106,16 @@ def _headline_names(metrics: Mapping[str, object]) -> list[str]:
     return [f"{split}/{name}" for name in _HEADLINES if f"{split}/{name}" in metrics]
 
 
+def _with_error(run: Run, metric: str) -> str:
+    stderr = run.metrics.get(f"{metric}_stderr")
+    return _format(run.metrics.get(metric)) + (f" ± {stderr:.2g}" if isinstance(stderr, float) else "")
+
+
 def _format(value: object) -> str:
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tokexp.errors import InputError
 from tokexp.limits import MAX_JOBS
+from tokexp.settings.goal import GOAL_KEYS, listed
 from tokexp.settings.groups import GROUPS
 from tokexp.settings.paths import path_keys
 from tokexp.settings.schema import keys_with
@@ -77,6 +78,10 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
         elif key.startswith(("hydra.", "hydra/", "~")):
             _parse(line, parser)
             overrides.for_hydra.append(line)
+        elif key in GOAL_KEYS:  # Hydra's grammar has no < or >, and a shell takes the quotes away
+            items = listed(text)
+            value = items if key == "constraints" or len(items) > 1 else next(iter(items), None)
+            overrides.axes[key] = Axis([value], f"{key}=[{','.join(map(quote, items))}]", is_literal=True)
         elif key in keys_with(Role.VERBATIM) and not _PATTERNS.fullmatch(text):
             overrides.axes[key] = Axis([text], line, is_literal=True)
         elif is_bare and (literal := _literal_values(key, text, parser)):

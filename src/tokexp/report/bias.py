@@ -1,5 +1,6 @@
 """One run's estimates of tokenisation bias: the jump at the cutoff, and the checks that it is one."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -22,11 +23,10 @@ def bias_panels(job: Job) -> list[Panel]:
     for name, estimate in read_estimates(job.run.folder).items():
         main = estimate.fits.row(0, named=True)
         used = estimate.rules.filter("used")
-        panels.append(
-            Panel(
-                f"{TITLE}, scored by {name}", cards=[_verdict(estimate.fits)], table=_fits(estimate.fits), width="full"
-            )
-        )
+        card = _verdict(estimate.fits)
+        if name == job.values["analysis.bias.scorer"] and (warning := job.run.warnings.get("analysis/bias")):
+            card = replace(card, note=f"{card.note} Warning: {warning}")
+        panels.append(Panel(f"{TITLE}, scored by {name}", cards=[card], table=_fits(estimate.fits), width="full"))
         if main["estimate"] is not None:
             panels += [_discontinuity(used, main, name), _checks(estimate.fits.drop_nulls("estimate"), name)]
     return panels

@@ -56,6 +56,7 @@ def _entries(setting: Setting) -> list[_Entry]:
         for _, job in sorted(setting.by_seed.items()):
             numbers = job.number("analysis/bias"), job.number("analysis/bias_stderr")
             reason, is_approximate = (job.run.metrics.get(f"analysis/bias_{key}") for key in ("reason", "approximate"))
+            reason = reason or job.run.warnings.get("analysis/bias")
             entries.append(_Entry(job, scorer, *numbers, str(reason or ""), bool(is_approximate)))
     return entries + [entry for job in setting.jobs if job.has_users_scores for entry in _users_entries(job)]
 

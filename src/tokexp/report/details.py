@@ -8,7 +8,7 @@ import polars as pl
 
 from tokexp import registry
 from tokexp.errors import InputError
-from tokexp.report.answer import costs, pareto_front
+from tokexp.report.answer import fronts_of
 from tokexp.report.bias import bias_panels
 from tokexp.report.listing import repeat_command
 from tokexp.report.merges import merge_panels
@@ -46,7 +46,7 @@ def _most_telling(dataset: Dataset) -> list[Job]:
     """The winner; jobs with the user's own scores; the best for each key's values; the fronts; other settings."""
     ranked = dataset.settings
     settings = [group[0] for key in dataset.keys for group in alike(ranked, [key])]
-    settings += [setting for cost in costs(dataset) for setting in pareto_front(ranked, cost)] + ranked
+    settings += [setting for front in fronts_of(dataset).values() for setting in front] + ranked
     scored = [job for job in dataset.jobs if job.has_users_scores]
     firsts = [setting.jobs[0] for setting in settings]
     return list(dict.fromkeys([*(setting.jobs[0] for setting in ranked[:1]), *scored, *firsts, *dataset.jobs[:1]]))

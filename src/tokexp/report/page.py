@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 
 import tokexp
 from tokexp.files import atomic_file
-from tokexp.report.answer import answer, shown
+from tokexp.report.answer import answer
 from tokexp.report.bias_overview import bias_overview
 from tokexp.report.details import Detail, details
 from tokexp.report.listing import all_jobs, problems, state_of
@@ -18,6 +18,7 @@ from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
+from tokexp.report.verdict import verdict
 from tokexp.report.windows import window_overview
 from tokexp.report.wording import count
 from tokexp.store.run import Run
@@ -34,7 +35,10 @@ class Chapter:
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
-    study = Study(runs)
+    write_page(Study(runs), path)
+
+
+def write_page(study: Study, path: Path) -> None:
     drawn = study.datasets[:MAX_DATASETS]
     chapters = [Chapter(dataset, _sections(dataset), details(study, dataset, len(drawn))) for dataset in drawn]
     templates = jinja2.Environment(
@@ -51,7 +55,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
         chapters=chapters,
         winners=_winners(study.datasets),
         # After the chapters, whose building may find more damage.
-        states=Counter(state_of(study, run) for run in runs),
+        states=Counter(state_of(study, run) for run in study.runs),
         problems=problems(study),
         jobs=all_jobs(study),
         version=tokexp.__version__,
@@ -69,12 +73,13 @@ def _sections(dataset: Dataset) -> list[Section]:
 
 def _winners(datasets: list[Dataset]) -> Panel:
     rows = [
-        [dataset.label, len(dataset.jobs), best.label, shown(best.rate), dataset.rate_name]
+        [dataset.label, len(dataset.jobs), card.setting, card.value, card.title]
         for dataset in datasets
-        for best in dataset.settings[:1]
+        if dataset.settings
+        for card in verdict(dataset)
     ]
     note = "Token counts do not compare across datasets, so each has its own ranking and panels."
     if len(datasets) > MAX_DATASETS:
         note += f" Only the first {MAX_DATASETS} have panels here; report on the runs of the others apart."
-    columns = ["dataset", "jobs", "setting with the fewest tokens", "result", ""]
+    columns = ["dataset", "jobs", "best setting", "result", ""]
     return Panel("", note, table=Table(columns, rows, ["text", "number", "setting", "number", "text"]), width="full")

@@ -23,6 +23,10 @@ class Card:
     note: str = ""
     tone: Tone = "plain"
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.title}: {self.value}{f', with {self.setting}' if self.setting else ''}. {self.note}".strip()
+
 
 @dataclass(frozen=True)
 class Panel:

@@ -1,19 +1,22 @@
 """Runs, grouped so that like is compared with like: by dataset, then by setting, with seeds as repeats."""
 
 import json
+import math
 import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
+from tokexp.report.labels import label_apart
 from tokexp.report.view import View
 from tokexp.report.wording import describe
 from tokexp.settings.flat import flatten, reading_values
+from tokexp.settings.goal import GOAL_KEYS, Constraint, Goal, Objective
 from tokexp.settings.paths import path_keys
 from tokexp.store import bias
 from tokexp.store.run import Run
@@ -21,7 +24,9 @@ from tokexp.store.study import varying_keys
 
 Item = TypeVar("Item")
 
-_REPEAT_KEYS = ("seed", "threads", "repeats", "cache")
+RATE = "tokens for each unit"  # stands for `Job.rate` where a metric is named
+_REPEAT_KEYS = ("seed", "threads", "repeats", "cache", *GOAL_KEYS)
+_PROBE_RESULTS = ("probe/score", "probe/error", "probe/bits_per_byte")  # the most telling first
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -44,7 +49,7 @@ class Job:
     values: dict[str, Any]
 
     def number(self, metric: str) -> float | None:
-        value = self.run.metrics.get(metric)
+        value = self.rate if metric == RATE else self.run.metrics.get(metric)
         return value if isinstance(value, int | float) and abs(value) < sys.float_info.max**0.25 else None
 
     @property
@@ -71,6 +76,7 @@ class Job:
 class Spread:
     mean: float
     deviation: float | None  # the sample's standard deviation; None for one value
+    stderr: float | None = None  # of the mean, where the runs give their own. The deviation is then a standard error
 
     @staticmethod
     def of(values: Iterable[float | None]) -> "Spread | None":
@@ -97,11 +103,45 @@ class Setting:
         return {job.values["seed"]: job for job in reversed(self.jobs)}
 
     def spread(self, metric: str) -> Spread | None:
-        return Spread.of(job.number(metric) for job in self.by_seed.values())
+        if metric not in self._spreads:
+            self._spreads[metric] = self.seconds if metric == "train/seconds" else self._over_seeds(metric)
+        return self._spreads[metric]
+
+    @cached_property
+    def _spreads(self) -> dict[str, Spread | None]:
+        return {}
+
+    def _over_seeds(self, metric: str) -> Spread | None:
+        jobs = [job for job in self.by_seed.values() if job.number(metric) is not None]
+        spread = Spread.of(job.number(metric) for job in jobs)
+        errors = [error for job in jobs if (error := job.number(f"{metric}_stderr")) is not None]
+        if spread is None or len(errors) < len(jobs):
+            return spread
+        stderr = math.hypot(*errors) / len(jobs)
+        return Spread(spread.mean, max(stderr, (spread.deviation or 0) / math.sqrt(len(jobs))), stderr)
+
+    def loss(self, objective: Objective) -> float:
+        """Less is better, and no figure is worst."""
+        spread = self.spread(objective.metric)
+        return objective.sign * spread.mean if spread else math.inf
+
+    def worst(self, constraint: Constraint) -> float | None:
+        """A bound must hold on every seed."""
+        if constraint.metric == "train/seconds":
+            return self.seconds.mean if self.seconds else None
+        return max((job.number(constraint.metric) for job in self.by_seed.values()), key=constraint.excess)
+
+    def excess(self, constraints: Iterable[Constraint]) -> float:
+        return sum(constraint.excess(self.worst(constraint)) for constraint in constraints)
+
+    @cached_property
+    def warnings(self) -> dict[str, str]:
+        """By the metric that each is about."""
+        return {metric: text for job in reversed(self.jobs) for metric, text in job.run.warnings.items()}
 
     @cached_property
     def rate(self) -> Spread:
-        rate = Spread.of(job.rate for job in self.by_seed.values())
+        rate = self.spread(RATE)
         assert rate is not None
         return rate
 
@@ -118,6 +158,18 @@ class Setting:
         return min(filter(None, times), key=lambda time: time.mean, default=None)
 
 
+def unbeaten(settings: Iterable[Setting], first: Objective, second: Objective) -> list[Setting]:
+    """The Pareto front: those that no other beats in one objective without losing in the other, by the first."""
+    front: list[Setting] = []
+    last = (math.inf, math.inf)
+    places = {setting: (setting.loss(first), setting.loss(second)) for setting in settings}
+    for setting, place in sorted(places.items(), key=lambda item: item[1]):
+        if math.inf not in place and (place[1] < last[1] or place == last):
+            front.append(setting)
+            last = place
+    return front
+
+
 def alike(settings: Iterable[Setting], keys: Sequence[str]) -> list[list[Setting]]:
     return grouped(settings, lambda setting: identity(setting.values, keys))
 
@@ -129,6 +181,19 @@ class Dataset:
     label: str
     jobs: list[Job]
     keys: list[str]  # those that vary between its settings
+    chosen_goal: dict[str, Any] | None = None  # by field of `Goal`, in place of the runs' own
+
+    @cached_property
+    def stored_goals(self) -> list[Goal]:
+        return [goal for goal in dict.fromkeys(job.run.settings.goal for job in self.jobs) if goal != Goal()]
+
+    @cached_property
+    def goal(self) -> Goal:
+        """It always has an objective: the one named, else the probe's result that most jobs have, else the tokens."""
+        goal = replace(next(iter(self.stored_goals), Goal()), **self.chosen_goal or {})
+        probed = [metric for metric in _PROBE_RESULTS if metric in self.directions]
+        metric = max(probed, key=lambda it: sum(job.number(it) is not None for job in self.jobs), default=RATE)
+        return replace(goal, objectives=goal.objectives or (Objective(self.directions.get(metric, "min"), metric),))
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -137,7 +202,50 @@ class Dataset:
         settings = [
             Setting(jobs, describe(jobs[0].values, self.keys or ["tokenizer", "vocab_size"])) for jobs in groups
         ]
-        return sorted(settings, key=_standing)
+        settings.sort(key=self._standing)
+        if len(self.goal.objectives) > 1:
+            front = set(unbeaten(self._contenders(settings), *self.goal.objectives))
+            settings.sort(key=lambda setting: setting not in front)
+        return settings
+
+    @cached_property
+    def contenders(self) -> list[Setting]:
+        """Those that can win, the best first."""
+        return self._contenders(self.settings)
+
+    @cached_property
+    def front(self) -> list[Setting]:
+        return unbeaten(self.contenders, self.goal.objectives[0], self.goal.objectives[-1])
+
+    def may_win(self, setting: Setting) -> bool:
+        is_measured = all(setting.spread(objective.metric) for objective in self.goal.objectives)
+        return is_measured and not setting.excess(self.goal.constraints)
+
+    def _contenders(self, ranked: list[Setting]) -> list[Setting]:
+        return [setting for setting in ranked if self.may_win(setting) and setting.is_flawed == ranked[0].is_flawed]
+
+    def _standing(self, setting: Setting) -> tuple[float, ...]:
+        error = next((error.mean for error in map(setting.spread, self.errors[:1]) if error), 0)
+        results = (*map(setting.loss, self.goal.objectives), setting.rate.mean, error)
+        return not self.may_win(setting), setting.is_flawed, *results, setting.values["vocab_size"] or 0
+
+    def has_any(self, metric: str) -> bool:
+        """Whether it is other than 0 for some job."""
+        return any(job.number(metric) for job in self.jobs)
+
+    @cached_property
+    def errors(self) -> list[str]:
+        """The metrics of what is lost, the main one first, unless no job loses anything."""
+        metrics = [f"{self.split}/{error.metric}" for error in self.view.errors]
+        return metrics if metrics and self.has_any(metrics[0]) else []
+
+    def title_of(self, metric: str) -> str:
+        """A metric that the user named keeps its name."""
+        titles = {RATE: self.rate_name, f"{self.split}/tokens": "tokens", "train/vocab_size": "vocabulary size"}
+        titles |= {"train/seconds": "training seconds"} | {
+            f"{self.split}/{it.metric}": it.title for it in self.view.errors
+        }
+        return metric if metric != RATE and metric in self.goal.metrics else titles.get(metric, metric)
 
     @property
     def split(self) -> str:
@@ -177,16 +285,18 @@ class Dataset:
 class Study:
     """All that a report is about. Damage to a run is noted here, and never ends the report."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], chosen_goal: dict[str, Any] | None = None) -> None:
         self.runs = runs
         self.damage: dict[Run, str] = {}
         readable = [run for run in runs if self._is_readable(run)]
         self.sweeps = list(dict.fromkeys(run.sweep_name for run in readable))
         self.keys = varying_keys(readable)
         self.jobs = [Job(run, self.name_of(run), dict.fromkeys(self.keys) | flatten(run.settings)) for run in readable]
+        for key in self.keys:
+            label_apart([job.values for job in self.jobs], key)
         groups = grouped((job for job in self.jobs if job.run.status == "finished"), _dataset_identity)
         self.datasets = [
-            Dataset(label, jobs, self._setting_keys(jobs))
+            Dataset(label, jobs, self._setting_keys(jobs), chosen_goal)
             for label, jobs in zip(_dataset_labels(groups), groups, strict=True)
         ]
 
@@ -215,13 +325,6 @@ class Study:
 def _place_keys() -> list[str]:
     """The fingerprint stands for these, since files move."""
     return [key for key in path_keys() if key.startswith("data.")]
-
-
-def _standing(setting: Setting) -> tuple[float, ...]:
-    first = setting.jobs[0]
-    errors = [setting.spread(f"{first.split}/{error.metric}") for error in first.view.errors[:1]]
-    error = next((error.mean for error in errors if error), 0)
-    return setting.is_flawed, setting.rate.mean, error, setting.values["vocab_size"] or 0
 
 
 def _dataset_identity(job: Job) -> Hashable:

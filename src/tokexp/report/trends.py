@@ -8,9 +8,9 @@ from tokexp.report import figures
 from tokexp.report.answer import shown
 from tokexp.report.figures import MAX_LINES
 from tokexp.report.panels import Panel, Section
-from tokexp.report.results import Dataset, Setting, Spread, alike
+from tokexp.report.results import RATE, Dataset, Setting, Spread, alike
 from tokexp.report.view import Figure
-from tokexp.report.wording import by_keys, describe, figure, legend_name, value_of
+from tokexp.report.wording import by_keys, describe, figure, legend_name, sentence, value_of
 
 MAX_LABELLED_CELLS = 120
 MAX_NAMED = 4
@@ -32,7 +32,8 @@ def trends(dataset: Dataset) -> Section:
     if len(keys) > 1:
         panels.append(_heat_map(dataset, keys))
     panels += [against(key, main) for key in keys[1:]] + [against(keys[0], drawn) for drawn in others]
-    panels += [trend(dataset, partial(Setting.spread, metric=it), it, it, keys[0], keys) for it in dataset.directions]
+    named = [it for it in dict.fromkeys([*dataset.goal.metrics, *dataset.directions]) if it != RATE]
+    panels += [trend(dataset, partial(Setting.spread, metric=it), it, it, keys[0], keys) for it in named]
     if dataset.split == "test":
         panels.append(_train_against_test(dataset, main.metric, main.title, keys))
     return Section("What each key changes", list(filter(None, panels)), notes=_losses(dataset))
@@ -97,7 +98,7 @@ def trend(
         if is_numeric
         else figures.named_axis(key, [value_of(key, value) for value in values])
     )
-    heading = f"{title if '/' in title else title.capitalize()} against {key}" + by_keys(line_keys)
+    heading = f"{sentence(title)} against {key}" + by_keys(line_keys)
     return Panel(heading, note, figures.plot(traces, x_axis, figures.axis(y_title), showlegend=bool(line_keys)))
 
 

@@ -13,6 +13,12 @@ MAX_VALUE_LENGTH = 48
 _PICTURES = {code: 0x2400 + code for code in range(32)} | {0x0A: "↵", 0x09: "⇥", 0x7F: "␡"}
 
 
+class Labelled:
+    """A value that the usual short form would not tell from another."""
+
+    label: str
+
+
 def describe(values: Mapping[str, Any], keys: Iterable[str]) -> str:
     return " ".join(f"{key}={value_of(key, values[key])}" for key in keys)
 
@@ -27,7 +33,11 @@ def by_keys(keys: Sequence[str]) -> str:
 
 
 def value_of(key: str, value: Any, *, is_whole: bool = False) -> str:
-    if isinstance(value, list):
+    if isinstance(value, Labelled) and not is_whole:
+        return value.label
+    if isinstance(value, dict):
+        text = f"{{{','.join(f'{name}:{value_of(key, item, is_whole=is_whole)}' for name, item in value.items())}}}"
+    elif isinstance(value, list):
         text = f"[{','.join(value_of(key, item, is_whole=is_whole) for item in value)}]"
     elif isinstance(value, str):
         text = _path_name(value) if key in path_keys() and not is_whole else value
@@ -50,6 +60,11 @@ def figure(value: float | None, deviation: float | None = None) -> str:
     is_whole = isinstance(value, int) or (value.is_integer() and (size >= 100 or not deviation))
     decimals = 0 if is_whole else max(0, 3 - math.floor(math.log10(float(f"{size:.4g}"))))
     return f"{value:,.{decimals}f}" + (f" ± {deviation:,.{decimals}f}" if deviation else "")
+
+
+def sentence(text: str) -> str:
+    """A metric's name stays as it is."""
+    return text if "/" in text else text[:1].upper() + text[1:]
 
 
 def percent(share: float) -> str:

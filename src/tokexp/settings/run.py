@@ -7,6 +7,7 @@ from tokexp.registry import Entry
 from tokexp.settings.analysis import AnalysisSettings
 from tokexp.settings.completion import complete
 from tokexp.settings.data import DataSettings
+from tokexp.settings.goal import Goal
 from tokexp.settings.groups import EncoderChoice, Family, QuantizerChoice
 from tokexp.settings.section import Options, Section
 from tokexp.settings.tracking import WandbSettings
@@ -29,6 +30,10 @@ class Settings(Section):
     cache: bool = Field(True, description="reuse earlier loading, quantizing and training")
     repeats: int = Field(1, ge=1, le=1000, description="train this often; report the median time and its spread")
     measures: list[str] = Field([], description="what runs on the finished tokenizer, such as [probe]")
+    objective: str | list[str] | None = Field(
+        None, description="what ranks settings, such as min:test/rmse, or a list of two; null is the probe or tokens"
+    )
+    constraints: list[str] = Field([], description="what a winner must keep, such as ['test/length_max<=40']")
     data: DataSettings = Field(default_factory=DataSettings)
     quantizer: QuantizerChoice = Field(default_factory=QuantizerChoice)
     tokenizer: Family = Field(default_factory=Family)
@@ -43,6 +48,10 @@ class Settings(Section):
         return self.vocab_size - max(
             (kind.of(self).reserved_ids for kind in (entry.options if entry else ())), default=0
         )
+
+    @property
+    def goal(self) -> Goal:
+        return Goal.parse(self.objective, self.constraints)
 
     @property
     def training_limit(self) -> int:
@@ -103,6 +112,7 @@ class Settings(Section):
             raise ValueError(f"data={self.data.name} reads no files. Add data=actions, data=cells or data=text.")
         if "bias" in self.measures and self.analysis.bias.scorer is None:
             raise ValueError("The measure bias needs a scorer. Set analysis.bias.scorer=ngram.")
+        _ = self.goal
         complete(self)
         for options in self.options:
             options.check(self)

@@ -136,6 +136,12 @@ class Run:
         better = [record.get("better") for record in self.measures.values()]
         return {metric: way for one in better if isinstance(one, dict) for metric, way in one.items()}
 
+    @cached_property
+    def warnings(self) -> dict[str, str]:
+        """By the metric that each is about."""
+        texts = {name: text for name, text in self.metrics.items() if isinstance(text, str) and text}
+        return {name.removesuffix("_warning"): text for name, text in texts.items() if name.endswith("_warning")}
+
     def _records(self, key: str) -> dict[str, dict[str, Any]]:
         records = self.provenance.get(key)
         return (

@@ -11,6 +11,7 @@ from typing import Any
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.flat import ChoiceValues, amend, flatten
+from tokexp.settings.goal import GOAL_KEYS
 from tokexp.settings.groups import GROUPS
 from tokexp.settings.paths import path_keys, relocate, with_absolute_paths
 from tokexp.settings.schema import dotted
@@ -35,6 +36,7 @@ def resume_sweep(folder: Path, axes: Axes, values_of: ChoiceValues, launcher: La
         for run in runs:
             _require_undamaged(run)
         plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)}, values_of)
+        plan = _with_goal(plan, {key: values[0] for key, values in axes.items() if key in GOAL_KEYS})
         runs = planned_runs(folder, plan)
         plan = _apply_to_waiting(plan, runs, {key: values for key, values in axes.items() if not _is_axis(key)})
         added = [point.settings for point in plan.points[len(stored.points) :]]
@@ -81,17 +83,21 @@ def extend(plan: Plan, axes: Axes, values_of: ChoiceValues) -> Plan:
 
 
 def _is_axis(key: str) -> bool:
-    """The other keys say how to run a job, and not which job it is."""
-    return key != "cache" and not key.startswith("wandb.")
+    """The other keys say how to run or rank a job, and not which job it is."""
+    return key not in ("cache", *GOAL_KEYS) and not key.startswith("wandb.")
 
 
 def _grid_position(settings: Settings) -> str:
-    return settings.model_dump_json(exclude={"cache", "wandb"})
+    return settings.model_dump_json(exclude={"cache", "wandb", *GOAL_KEYS})
 
 
 def _with_settings(plan: Plan, grid: Sequence[Settings]) -> Plan:
     points = [point.model_copy(update={"settings": new}) for point, new in zip(plan.points, grid, strict=True)]
     return plan.model_copy(update={"points": points})
+
+
+def _with_goal(plan: Plan, goal: Mapping[str, Any]) -> Plan:
+    return _with_settings(plan, [amend(point.settings, goal, []) for point in plan.points]) if goal else plan
 
 
 def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:

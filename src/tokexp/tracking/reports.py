@@ -6,8 +6,7 @@ from typing import Any
 from tokexp.errors import InputError, import_extra
 from tokexp.report.answer import answer
 from tokexp.report.listing import problems
-from tokexp.report.panels import Card
-from tokexp.report.results import Dataset, Study
+from tokexp.report.results import RATE, Dataset, Study
 from tokexp.report.threads import thread_scaling
 from tokexp.report.wording import count, shortened
 from tokexp.settings.groups import GROUPS
@@ -30,7 +29,7 @@ def publish_report(study: Study, place: WandbSettings) -> str:
     blocks = []
     for dataset in study.datasets:
         sections = [answer(dataset), thread_scaling(dataset)]
-        blocks += [wr.H1(dataset.label), *(wr.P(_sentence(card)) for section in sections for card in section.cards)]
+        blocks += [wr.H1(dataset.label), *(wr.P(card.sentence) for section in sections for card in section.cards)]
         blocks += [wr.P(note) for section in sections for note in section.notes]
         blocks.append(wr.PanelGrid(runsets=[_runset(wr, study, dataset, place)], panels=_panels(wr, study, dataset)))
     if found := problems(study):
@@ -53,10 +52,6 @@ def publish_report(study: Study, place: WandbSettings) -> str:
         return str(report.save().url)
     except Exception as error:
         raise InputError(f"wandb did not save the Report: {session.explain(error)}. Try again.") from error
-
-
-def _sentence(card: Card) -> str:
-    return f"{card.title}: {card.value}{f', with {card.setting}' if card.setting else ''}. {card.note}".strip()
 
 
 def _runset(wr: Any, study: Study, dataset: Dataset, place: WandbSettings) -> Any:
@@ -85,17 +80,21 @@ def _panels(wr: Any, study: Study, dataset: Dataset) -> list[Any]:
     tokens, compression = rate if has(rate) else f"{split}/tokens", dataset.view.trends[0].metric
     pairs = [(cost, tokens) for cost in ("train/vocab_size", f"{split}/rmse", f"{split}/max_error", "train/seconds")]
     pairs += [("train/vocab_size", y) for y in (f"{split}/{compression}", f"{split}/fertility", "analysis/bias")]
-    pairs += [(tokens, metric) for metric in dataset.directions]
+    named = [tokens if metric == RATE else metric for metric in dataset.goal.metrics]
+    first = [(x, named[0]) for x in (*named[1:], tokens, f"{split}/rmse")] if named[0] != tokens else []
+    pairs = first + pairs + [(metric, tokens) for metric in named[1:]] + [(tokens, it) for it in dataset.directions]
     pairs.append((f"train/{compression}", f"test/{compression}"))
     if "threads" in study.keys:
         pairs.append(("train/threads", "train/seconds"))
-    panels = [wr.ScatterPlot(title=f"{y} against {x}", x=column(x), y=column(y)) for x, y in pairs if has(x) and has(y)]
+    pairs = [(x, y) for x, y in dict.fromkeys(pairs) if x != y and has(x) and has(y)]
+    panels = [wr.ScatterPlot(title=f"{y} against {x}", x=column(x), y=column(y)) for x, y in pairs]
     title = "Training compression after each merge"
     panels.append(wr.LinePlot(title=title, x=CURVE_AXIS, y=["curve/compression"], max_runs_to_show=50))
     wide = [wr.WeavePanelSummaryTable(table_name="extraction")]
     if dataset.keys:
-        columns = [wr.ParallelCoordinatesPlotColumn(column(key)) for key in (*dataset.keys, tokens)]
-        wide.insert(0, wr.ParallelCoordinatesPlot(columns, title="Settings and tokens"))
+        results = dict.fromkeys([tokens, *filter(has, reversed(named))])
+        columns = [wr.ParallelCoordinatesPlotColumn(column(key)) for key in (*dataset.keys, *results)]
+        wide.insert(0, wr.ParallelCoordinatesPlot(columns, title="Settings and results"))
 
     # The grid is 24 units wide.
     for index, panel in enumerate(panels):

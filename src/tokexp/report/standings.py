@@ -1,0 +1,49 @@
+"""The ranking as a table, for the page and for a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tokexp.report.results import RATE, Dataset, Setting, Spread
+from tokexp.report.verdict import shown, ties
+
+
+@dataclass(frozen=True)
+class Standing:
+    rank: int
+    setting: Setting
+    figures: Mapping[str, Spread | None]  # by metric
+    remarks: list[str]
+
+    def cell(self, metric: str) -> str:
+        return shown(self.figures[metric]) + " †" * (metric in self.setting.warnings)
+
+
+def ranked_metrics(dataset: Dataset) -> list[str]:
+    """Those that the goal names come first."""
+    usual = [RATE, f"{dataset.split}/tokens", "train/vocab_size", *dataset.errors, "train/seconds"]
+    return list(dict.fromkeys([*dataset.goal.metrics, *usual, *dataset.directions]))
+
+
+def standings(dataset: Dataset) -> list[Standing]:
+    metrics, (objective, *others) = ranked_metrics(dataset), dataset.goal.objectives
+    tied = set(ties(dataset, dataset.contenders[0], objective)) if dataset.contenders and not others else set()
+    front = set(dataset.front) if others else set()
+    return [
+        Standing(
+            rank,
+            setting,
+            {metric: setting.spread(metric) for metric in metrics},
+            ["tied with the best"] * (setting in tied)
+            + ["on the front"] * (setting in front)
+            + _faults(dataset, setting),
+        )
+        for rank, setting in enumerate(dataset.settings, start=1)
+    ]
+
+
+def _faults(dataset: Dataset, setting: Setting) -> list[str]:
+    return [
+        *(f"breaks {one}" for one in dataset.goal.constraints if one.excess(setting.worst(one))),
+        *[dataset.flaw_label] * setting.is_flawed,
+        *(f"† {metric}: {text}" for metric, text in setting.warnings.items()),
+    ]
