@@ -78,7 +78,7 @@ class Pretokenizer:
 
     def count(self, documents: Documents, threads: int) -> WordCounts:
         if not self.is_native:
-            logger.info("The pattern runs in the slower regex package. docs/patterns.md lists what runs natively.")
+            logger.warning("The pattern runs in the slower regex package. docs/patterns.md lists what runs natively.")
         blocks = self._prepared_blocks(documents, threads)
         size = checked = document_count = between_marks = 0
 
