@@ -1,6 +1,7 @@
 #include "adjacent/encoder.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -9,6 +10,7 @@ namespace {
 
 // Up to this length, rescanning all the pairs after each merge is quicker than keeping a queue.
 constexpr size_t kShort = 32;
+constexpr size_t kTogether = 16;
 // The queue numbers up to three matches an atom with 32 bits.
 constexpr size_t kLongest = 1'000'000'000;
 constexpr uint32_t kWorkPerPoll = 1 << 16;
@@ -22,48 +24,107 @@ Encoder::Encoder(const std::vector<Rule>& rules) {
       refuse("Merge ", tokens_.size(), " holds a negative id. The merge table is damaged: restore it from a copy.");
     }
     const PairKey key = pair_key(rule.left, rule.right);
-    if (!ranks_.find(key)) ranks_[key] = static_cast<uint32_t>(tokens_.size());
+    if (!ranks_.find(key)) ranks_[key] = ~static_cast<uint32_t>(tokens_.size());
     tokens_.push_back(rule.token);
   }
 }
+
+// A short sequence as it is merged. Each of choose, merge and rank fetches ahead what the next will read.
+class Encoder::Short {
+ public:
+  void start(const Encoder& rules, Span<const Token> atoms) {
+    size_ = static_cast<uint32_t>(atoms.size);
+    for (uint32_t at = 0; at < size_; ++at) {
+      tokens_[at] = atoms[at];
+      entries_[at] = entry(at + 1 < size_ ? rules.rank_of(atoms[at], atoms[at + 1]) : kNoRank, at);
+      next_[at] = static_cast<uint8_t>(at + 1);
+      previous_[at + 1] = static_cast<uint8_t>(at);
+    }
+  }
+
+  // Finds the next merge, if there is one.
+  bool choose(const Encoder& rules) {
+    uint64_t best = entry(kNoRank, 0);
+    for (uint32_t at = 0; at + 1 < size_; ++at) best = std::min(best, entries_[at]);
+    if (best >> 8 == kNoRank) return false;
+    __builtin_prefetch(&rules.tokens_[best >> 8]);
+    best_ = best;
+    return true;
+  }
+
+  void merge(const Encoder& rules) {
+    const uint8_t at = best_ & 0xff, gone = next_[at], after = next_[gone];
+    const Token token = tokens_[at] = rules.tokens_[best_ >> 8];
+    next_[at] = after;
+    previous_[after] = at;
+    entries_[gone] = entries_[at] = entry(kNoRank, 0);
+    if (after < size_) rules.ranks_.prefetch(pair_key(token, tokens_[after]));
+    if (at > 0) rules.ranks_.prefetch(pair_key(tokens_[previous_[at]], token));
+  }
+
+  // Ranks the two pairs that the merge made.
+  void rank(const Encoder& rules) {
+    const uint8_t at = best_ & 0xff, after = next_[at];
+    if (after < size_) entries_[at] = entry(rules.rank_of(tokens_[at], tokens_[after]), at);
+    if (at > 0) entries_[previous_[at]] = entry(rules.rank_of(tokens_[previous_[at]], tokens_[at]), previous_[at]);
+  }
+
+  void append_to(std::vector<Token>& out) const {
+    for (uint32_t at = 0; at < size_; at = next_[at]) out.push_back(tokens_[at]);
+  }
+
+ private:
+  // A rank above a position, so the smallest one names the next merge.
+  static uint64_t entry(uint32_t rank, uint32_t position) { return uint64_t{rank} << 8 | position; }
+
+  uint32_t size_;
+  uint64_t best_;
+  Token tokens_[kShort];
+  uint64_t entries_[kShort];
+  uint8_t next_[kShort], previous_[kShort + 1];
+};
 
 void Encoder::encode(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor) const {
   if (atoms.size > kLongest) {
     refuse("A sequence of ", atoms.size, " atoms is longer than the limit of ", kLongest, ". Cut it into pieces.");
   }
-  if (atoms.size > kShort) {
-    encode_long(atoms, scratch, out, monitor);
-  } else if (atoms.size > 0) {
-    encode_short(atoms, out);
-  }
+  if (atoms.size > kShort) return encode_long(atoms, scratch, out, monitor);
+  Short sequence;
+  for (sequence.start(*this, atoms); sequence.choose(*this); sequence.rank(*this)) sequence.merge(*this);
+  sequence.append_to(out);
 }
 
-void Encoder::encode_short(Span<const Token> atoms, std::vector<Token>& out) const {
-  // Each entry is a rank above a position, so the smallest one names the next merge.
-  const auto entry = [](uint32_t rank, size_t position) { return uint64_t{rank} << 8 | position; };
-  const size_t size = atoms.size;
-  Token tokens[kShort];
-  uint64_t entries[kShort];
-  uint8_t next[kShort], previous[kShort + 1];
-  for (size_t at = 0; at < size; ++at) {
-    tokens[at] = atoms[at];
-    entries[at] = entry(at + 1 < size ? rank_of(atoms[at], atoms[at + 1]) : kNoRank, at);
-    next[at] = static_cast<uint8_t>(at + 1);
-    previous[at + 1] = static_cast<uint8_t>(at);
+void Encoder::encode_each(const IdSequences& atoms, Scratch& scratch, IdSequences& out, Monitor* monitor) const {
+  const auto sequence = [&](size_t index) {
+    const int64_t start = index ? atoms.ends[index - 1] : 0;
+    return Span<const Token>{atoms.ids.data() + start, static_cast<size_t>(atoms.ends[index] - start)};
+  };
+  for (size_t first = 0; first < atoms.ends.size(); first += kTogether) {
+    const size_t count = std::min(kTogether, atoms.ends.size() - first);
+    Short shorts[kTogether];
+    Short* active[kTogether];
+    size_t live = 0;
+    for (size_t index = 0; index < count; ++index) {
+      if (sequence(first + index).size > kShort) continue;
+      shorts[index].start(*this, sequence(first + index));
+      if (shorts[index].choose(*this)) active[live++] = &shorts[index];
+    }
+    while (live > 0) {
+      for (size_t index = 0; index < live; ++index) active[index]->merge(*this);
+      for (size_t index = 0, turns = std::exchange(live, 0); index < turns; ++index) {
+        active[index]->rank(*this);
+        if (active[index]->choose(*this)) active[live++] = active[index];
+      }
+    }
+    for (size_t index = 0; index < count; ++index) {
+      if (sequence(first + index).size > kShort) {
+        encode(sequence(first + index), scratch, out.ids, monitor);
+      } else {
+        shorts[index].append_to(out.ids);
+      }
+      out.ends.push_back(static_cast<int64_t>(out.ids.size()));
+    }
   }
-  for (;;) {
-    uint64_t best = entry(kNoRank, 0);
-    for (size_t at = 0; at + 1 < size; ++at) best = std::min(best, entries[at]);
-    if (best >> 8 == kNoRank) break;
-    const uint8_t at = best & 0xff, gone = next[at], after = next[gone];
-    const Token token = tokens[at] = tokens_[best >> 8];
-    next[at] = after;
-    previous[after] = at;
-    entries[gone] = entry(kNoRank, gone);
-    entries[at] = entry(after < size ? rank_of(token, tokens[after]) : kNoRank, at);
-    if (at > 0) entries[previous[at]] = entry(rank_of(tokens[previous[at]], token), previous[at]);
-  }
-  for (size_t at = 0; at < size; at = next[at]) out.push_back(tokens[at]);
 }
 
 void Encoder::encode_long(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor) const {

@@ -43,18 +43,20 @@ class Encoder {
   // Thread-safe. Long sequences poll `monitor`.
   void encode(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor = nullptr) const;
 
+  // The same for each sequence of `atoms`, with its end appended too. Short ones take turns, so that one's look-ups are
+  // fetched from memory while the others merge.
+  void encode_each(const IdSequences& atoms, Scratch& scratch, IdSequences& out, Monitor* monitor = nullptr) const;
+
  private:
+  class Short;
+
   static constexpr uint32_t kNoRank = ~uint32_t{0};
 
-  uint32_t rank_of(Token left, Token right) const {
-    const uint32_t* rank = ranks_.find(pair_key(left, right));
-    return rank ? *rank : kNoRank;
-  }
+  uint32_t rank_of(Token left, Token right) const { return ~ranks_.get(pair_key(left, right)); }
 
-  void encode_short(Span<const Token> atoms, std::vector<Token>& out) const;
   void encode_long(Span<const Token> atoms, Scratch& scratch, std::vector<Token>& out, Monitor* monitor) const;
 
-  PairMap<uint32_t> ranks_;
+  PairMap<uint32_t> ranks_;    // inverted, so that a pair without a rule has kNoRank
   std::vector<Token> tokens_;  // by rank
 };
 

@@ -1,6 +1,7 @@
 // A hash map from ordered pairs of tokens, with linear probing.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -27,6 +28,17 @@ class PairMap {
     const Entry& entry = entries_[place(key)];
     return entry.key == kFree ? nullptr : &entry.value;
   }
+
+  // Value{} if the key is absent. Whether it is costs no branch, and neither does one collision.
+  Value get(PairKey key) const {
+    const size_t at = home(key);
+    const Entry &first = entries_[at], &second = entries_[(at + 1) & mask_];
+    const auto is_last = [key](const Entry& entry) { return std::min(entry.key ^ key, ~entry.key) == 0; };
+    const Entry* last = is_last(first) ? &first : &second;
+    return is_last(*last) ? last->value : entries_[place(key)].value;
+  }
+
+  void prefetch(PairKey key) const { __builtin_prefetch(&entries_[home(key)]); }
 
   // Inserts a Value{} if the key is new, which may move the other values.
   Value& operator[](PairKey key) {

@@ -17,9 +17,14 @@ struct alignas(128) Share {
 
 void count_task(const Split& split, const Block& block, const Task& task, Share& share) {
   const char* const readable = block.data.data() + block.data.size();
+  WordTable<int64_t>::Batch batch(share.table);
+  const auto tally = [](std::string_view, int64_t& count) { ++count; };
   for_each_stretch(block, task, [&](std::string_view stretch, bool) {
-    share.skipped += for_each_word(split, stretch, [&](std::string_view word) { ++share.table.at(word, readable); });
+    share.skipped += for_each_word(split, stretch, [&](std::string_view word) {
+      if (batch.add(word, readable)) batch.drain(tally);
+    });
   });
+  batch.drain(tally);
 }
 
 void count_stream(const Split& split, const NextBlock& next_block, std::vector<Share>& shares, Crew& crew) {

@@ -1,6 +1,7 @@
 #include "text/scanner.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tokexp::text {
 
@@ -32,19 +33,22 @@ inline Automaton::State Scanner::start_at(size_t position) const {
 
 // The common case, with no branch on where a word ends: each match ends where the automaton dies, and another begins.
 size_t Scanner::stride(size_t* ends, size_t count) {
-  const Automaton::Step* const strides = automaton_.strides();
+  const Automaton& automaton = automaton_;
+  const Automaton::Step* const strides = automaton.strides();
   const char* const text = text_.data();
   const size_t size = plain_size_, first = count, stop = std::min(size, reached_ + kBatch - 1 - count);
   size_t at = reached_;
   Automaton::State state = state_;
   while (at < stop && state != Automaton::kDead) {
     const Character next = character_at(text + at, text + size);
-    // Each step waits for the state, and for nothing more if the column's address is ready by then.
-    const Automaton::Step* column = strides + automaton_.class_of(next.code);
+    // Each step waits for one load, and for nothing more if the column's address is ready by then.
+    const Automaton::Step* column = strides + automaton.class_of(next.code);
     asm("" : "+r"(column));
+    uint64_t step;
+    std::memcpy(&step, column + state, sizeof step);
     ends[count] = at;
-    count += column[state].ends_match;
-    state = column[state].next;
+    count += step >> 32;
+    state = static_cast<Automaton::State>(step);
     at += next.size;
   }
   if (at == size) {

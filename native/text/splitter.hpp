@@ -59,10 +59,11 @@ template <class Visit>
 size_t for_each_match(const Split& split, size_t stage, std::string_view text, Visit& visit) {
   Scanner scanner(*split.patterns[stage], text);
   size_t ends[Scanner::kBatch];
+  const bool is_last = stage + 1 == split.patterns.size();
   for (size_t start = 0, count; (count = scanner.next(ends)) > 0;) {
     for (size_t index = 0; index < count; start = ends[index++]) {
       const std::string_view word(text.data() + start, ends[index] - start);
-      if (stage + 1 == split.patterns.size()) {
+      if (is_last) {
         visit(word);
       } else {
         for_each_match(split, stage + 1, word, visit);

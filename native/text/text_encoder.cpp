@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/parallel.hpp"
-#include "text/word_table.hpp"
+#include "text/word_cache.hpp"
 
 namespace tokexp::text {
 namespace {
@@ -19,80 +19,35 @@ size_t find_line_end(std::string_view text, size_t start) {
 
 }  // namespace
 
-// One thread's memory, with a cache of encoded words. A worker that met an exception is not used again.
+// One thread's memory. A worker that met an exception is not used again.
 class alignas(64) TextEncoder::Worker {
  public:
-  explicit Worker(const TextEncoder& owner) : owner_(owner) {}
+  explicit Worker(const TextEncoder& owner) : owner_(owner), words_(owner.alphabet_, owner.word_encoder_) {}
 
-  IdSequences run(const Block& block, const Task& task, bool by_line, Monitor& monitor) {
-    if (cache_.bytes() + overflow_.size() * sizeof(Token) > kCacheBytes) forget();
-    readable_ = block.data.data() + block.data.size();
-    monitor_ = &monitor;
-    IdSequences out;
-    out.ids.reserve((task.end - task.begin) / 3);
+  void run(const Block& block, const Task& task, bool by_line, Monitor& monitor, IdSequences& out) {
+    const bool has_lines = by_line || owner_.has_phrases_;
+    words_.start(has_lines ? line_ : out, block.data.data() + block.data.size(), monitor);
     for_each_stretch(block, task, [&](std::string_view stretch, bool is_document_end) {
-      if (by_line || owner_.has_phrases_) {
-        append_lines(stretch, by_line, out);
+      if (has_lines) {
+        append_lines(stretch, by_line, monitor, out);
+        if (is_document_end && !by_line) out.ends.push_back(static_cast<int64_t>(out.ids.size()));
       } else {
-        for_each_word(owner_.split_, stretch, [&](std::string_view word) { append_word(word, out.ids); });
+        for_each_word(owner_.split_, stretch, [&words = words_](std::string_view word) { words.add(word); });
+        if (is_document_end) words_.end_sequence();
       }
-      if (is_document_end && !by_line) out.ends.push_back(static_cast<int64_t>(out.ids.size()));
     });
-    return out;
+    words_.finish();
   }
 
  private:
-  static constexpr size_t kCacheBytes = 24 << 20;
-  static constexpr size_t kLongestCached = 128;
-
-  // A word's ids: one is kept in place, more in overflow_.
-  struct Entry {
-    uint32_t count;
-    Token id_or_offset;
-  };
-
-  void forget() {
-    cache_ = {};
-    overflow_.clear();
-  }
-
-  void append_word(std::string_view word, std::vector<Token>& out) {
-    if (word.size() > kLongestCached) return merge_word(word, out);
-    Entry& entry = cache_.at(word, readable_);
-    if (entry.count == 1) {
-      out.push_back(entry.id_or_offset);
-    } else {
-      append_rare_word(word, entry, out);
-    }
-  }
-
-  __attribute__((noinline)) void append_rare_word(std::string_view word, Entry& entry, std::vector<Token>& out) {
-    if (entry.count) {
-      const auto first = overflow_.begin() + entry.id_or_offset;
-      out.insert(out.end(), first, first + entry.count);
-      return;
-    }
-    const size_t start = out.size();
-    merge_word(word, out);
-    entry.count = static_cast<uint32_t>(out.size() - start);
-    entry.id_or_offset = entry.count == 1 ? out.back() : static_cast<Token>(overflow_.size());
-    if (entry.count > 1) overflow_.insert(overflow_.end(), out.end() - entry.count, out.end());
-    if (overflow_.size() * sizeof(Token) > kCacheBytes) forget();  // also within a task, which may be of any length
-  }
-
-  __attribute__((noinline)) void merge_word(std::string_view word, std::vector<Token>& out) {
-    atoms_.clear();
-    owner_.alphabet_.append_atoms(word, atoms_);
-    owner_.word_encoder_.encode({atoms_.data(), atoms_.size()}, scratch_, out, monitor_);
-  }
-
-  void append_lines(std::string_view document, bool by_line, IdSequences& out) {
+  void append_lines(std::string_view document, bool by_line, Monitor& monitor, IdSequences& out) {
     const auto end_line = [&] {
-      if (line_.empty()) return;
-      owner_.phrase_encoder_.encode({line_.data(), line_.size()}, scratch_, out.ids, monitor_);
-      line_.clear();
+      words_.finish();
+      if (line_.ids.empty()) return;
+      owner_.phrase_encoder_.encode({line_.ids.data(), line_.ids.size()}, scratch_, out.ids, &monitor);
+      line_.ids.clear();
       if (by_line) out.ends.push_back(static_cast<int64_t>(out.ids.size()));
-      if (++lines_ % 256 == 0) monitor_->poll();
+      if (++lines_ % 256 == 0) monitor.poll();
     };
     size_t line_end = find_line_end(document, 0);
     for_each_word(owner_.split_, document, [&](std::string_view word) {
@@ -101,20 +56,16 @@ class alignas(64) TextEncoder::Worker {
         end_line();
         line_end = find_line_end(document, start);
       }
-      append_word(word, line_);
+      words_.add(word);
     });
     end_line();
   }
 
   const TextEncoder& owner_;
-  WordTable<Entry> cache_;
-  std::vector<Token> overflow_;
-  std::vector<Token> atoms_;
-  std::vector<Token> line_;
+  WordCache words_;
+  IdSequences line_;
   adjacent::Encoder::Scratch scratch_;
   size_t lines_ = 0;
-  const char* readable_ = nullptr;
-  Monitor* monitor_ = nullptr;
 };
 
 TextEncoder::TextEncoder(Split split, Alphabet alphabet, const std::vector<adjacent::Rule>& word_rules,
@@ -140,11 +91,15 @@ IdSequences TextEncoder::encode(const Block& block, bool by_line, int threads, M
   const std::vector<Task> tasks = plan_tasks(block, by_line || has_phrases_ ? Split{} : split_);
   const auto count = static_cast<int64_t>(tasks.size());
   threads = static_cast<int>(std::max<int64_t>(std::min<int64_t>(threads, count), 1));
-  std::vector<IdSequences> parts(tasks.size());
+  std::vector<IdSequences> parts(threads == 1 ? 1 : tasks.size());  // one thread takes the tasks in order
   std::vector<std::unique_ptr<Worker>> workers(static_cast<size_t>(threads));
   parallel_for(count, threads, [&](int64_t index, int member) {
     if (!workers[member]) workers[member] = borrow_worker();
-    parts[index] = workers[member]->run(block, tasks[index], by_line, monitor);
+    const Task& task = tasks[index];
+    IdSequences part = std::move(parts[threads == 1 ? 0 : index]);  // apart from other threads' cache lines
+    part.ids.reserve((threads == 1 ? block.data.size() : task.end - task.begin) / 3);
+    workers[member]->run(block, task, by_line, monitor, part);
+    parts[threads == 1 ? 0 : index] = std::move(part);
     monitor.poll();
   });
   {
@@ -153,7 +108,7 @@ IdSequences TextEncoder::encode(const Block& block, bool by_line, int threads, M
       if (worker) idle_workers_.push_back(std::move(worker));
     }
   }
-  if (count == 1) return std::move(parts[0]);
+  if (threads == 1) return std::move(parts[0]);
 
   IdSequences all;
   size_t total = 0;

@@ -16,16 +16,58 @@ namespace tokexp::text {
 
 template <class Value>
 class WordTable {
+  // A short word: its bytes, zeros, and its size in the last byte. A long one: its hash, then kLong and its place in
+  // long_words_. `high` is 0 in an empty slot only.
+  struct Key {
+    uint64_t low;
+    uint64_t high;
+  };
+
  public:
+  // Words to look up together. Their slots are fetched as they are added, so that the cache misses overlap.
+  class Batch {
+   public:
+    explicit Batch(WordTable& table) : table_(table) {}
+
+    // As for WordTable::at. Returns whether the batch is now full.
+    bool add(std::string_view word, const char* readable) {
+      const Key key = key_of(word, readable);
+      const size_t hash = hash_of(key);
+      __builtin_prefetch(&table_.slots_[hash & table_.mask_]);
+      queries_[size_] = {key, hash, word};
+      return ++size_ == kSize;
+    }
+
+    // Calls visit(word, value) for each word in order, and empties the batch.
+    template <class Visit>
+    void drain(Visit&& visit) {
+      WordTable& table = table_;
+      for (const Query *query = queries_, *end = query + std::exchange(size_, 0); query < end; ++query) {
+        Slot& slot = table.slots_[query->hash & table.mask_];
+        const bool is_at_home = ((slot.key.low ^ query->key.low) | (slot.key.high ^ query->key.high)) == 0;
+        visit(query->word, __builtin_expect(is_at_home, 1) ? slot.value : table.at(query->key, query->word));
+      }
+    }
+
+    static constexpr uint32_t kSize = 64;
+
+   private:
+    struct Query {
+      Key key;
+      size_t hash;
+      std::string_view word;
+    };
+
+    WordTable& table_;
+    uint32_t size_ = 0;
+    Query queries_[kSize];
+  };
+
   size_t size() const { return size_; }
   size_t bytes() const { return slots_.size() * sizeof(Slot) + long_words_.size(); }
 
   // The value of a word that is not empty; a new word gets Value{}. Memory from the word up to `readable` may be read.
-  Value& at(std::string_view word, const char* readable) {
-    const Key key = key_of(word, readable);
-    const size_t index = probe(key, word);
-    return slots_[index].key.high ? slots_[index].value : insert(key, word);
-  }
+  Value& at(std::string_view word, const char* readable) { return at(key_of(word, readable), word); }
 
   const Value* find(std::string_view word) const {
     const Slot& slot = slots_[probe(key_of(word, word.data()), word)];
@@ -39,12 +81,6 @@ class WordTable {
   }
 
  private:
-  // A short word: its bytes, zeros, and its size in the last byte. A long one: its hash, then kLong and its place in
-  // long_words_. `high` is 0 in an empty slot only.
-  struct Key {
-    uint64_t low;
-    uint64_t high;
-  };
   struct Slot {
     Key key;
     Value value;
@@ -83,18 +119,25 @@ class WordTable {
     if (key.high < kLong) return {reinterpret_cast<const char*>(&key), static_cast<size_t>(key.high >> 56)};
     const char* entry = long_words_.data() + (key.high - kLong);
     size_t size;
-    std::memcpy(&size, entry, sizeof size);
-    return {entry + sizeof size, size};
+    std::memcpy(&size, entry - sizeof size, sizeof size);
+    return {entry, size};
   }
 
-  size_t home(Key key) const {
+  static size_t hash_of(Key key) {
     const uint64_t mixed = key.low * 0x9E3779B97F4A7C15 + std::min(key.high, kLong);
-    return static_cast<size_t>((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 >> 20) & (slots_.size() - 1);
+    return static_cast<size_t>((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 >> 20);
+  }
+
+  size_t home(Key key) const { return hash_of(key) & mask_; }
+
+  __attribute__((noinline)) Value& at(Key key, std::string_view word) {
+    const size_t index = probe(key, word);
+    return slots_[index].key.high ? slots_[index].value : insert(key, word);
   }
 
   // The slot that holds the word, or else the empty one where it belongs.
   size_t probe(Key key, std::string_view word) const {
-    for (size_t index = home(key);; index = (index + 1) & (slots_.size() - 1)) {
+    for (size_t index = home(key);; index = (index + 1) & mask_) {
       const Key& held = slots_[index].key;
       if (held.low == key.low && (key.high < kLong ? held.high == key.high : word_of(held) == word)) return index;
       if (!held.high) return index;
@@ -106,8 +149,9 @@ class WordTable {
     Slot& slot = slots_[probe(key, word)];
     if (key.high == kLong) {
       const size_t size = word.size();
-      key.high += long_words_.size();
-      long_words_.append(reinterpret_cast<const char*>(&size), sizeof size).append(word);
+      long_words_.append(reinterpret_cast<const char*>(&size), sizeof size);
+      key.high += long_words_.size();  // never 0, so no held key equals that of a long word being sought
+      long_words_.append(word);
     }
     ++size_;
     slot.key = key;
@@ -118,15 +162,17 @@ class WordTable {
     // Each thread grows a table of its own, so more threads do not share this work: a small table takes long strides.
     const size_t factor = slots_.size() < (1 << 17) ? 8 : 2;
     const Slots old = std::exchange(slots_, Slots(factor * slots_.size()));
+    mask_ = slots_.size() - 1;
     for_each_filled(old, [this](const Slot& slot) {
       size_t index = home(slot.key);
-      while (slots_[index].key.high) index = (index + 1) & (slots_.size() - 1);
+      while (slots_[index].key.high) index = (index + 1) & mask_;
       slots_[index] = slot;
     });
   }
 
   Slots slots_ = Slots(32);  // a power of two, at most half full
   std::string long_words_;   // each after its size
+  size_t mask_ = 31;
   size_t size_ = 0;
 };
 
