@@ -17,7 +17,7 @@ from harness import in_fresh_process, measure, print_table, print_target
 
 from tokexp.compose import make_settings
 from tokexp.pipeline import training
-from tokexp.text.options import GPT2_PATTERN
+from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.readers.documents import read_documents
 from tokexp.tokenizer.registry import find_atomizer
 
@@ -28,18 +28,23 @@ def read_texts(files):
     return (file.read_bytes().decode() for file in files)
 
 
-def prepare_tokexp(files, threads=1):
+def prepare_tokexp(files, threads=1, pattern="gpt2"):
     overrides = {"data": "text", "data.unit": "file", "vocab_size": VOCAB_SIZE, "analysis.window": 0}
-    settings = make_settings(overrides | {"threads": threads})
+    settings = make_settings(overrides | {"threads": threads, "tokenizer.pattern": pattern})
     find_atomizer(settings.atomizer)  # imports it
     return lambda: training.train(training.prepare(read_documents(files, settings.data), settings), settings)
 
 
-def prepare_rustbpe(files):
+def prepare_rustbpe(files, pattern="gpt2"):
     import rustbpe
 
-    # One file at a time is its leanest way to the same merges.
-    return lambda: rustbpe.Tokenizer().train_from_iterator(read_texts(files), VOCAB_SIZE, 1, GPT2_PATTERN)
+    def train():
+        trainer = rustbpe.Tokenizer()
+        # One file at a time is its leanest way to the same merges.
+        trainer.train_from_iterator(read_texts(files), VOCAB_SIZE, 1, resolve_pattern(pattern))
+        return trainer
+
+    return train
 
 
 def prepare_tokenizers(files):
@@ -101,7 +106,7 @@ def bench_threads(files):
     print_target("training, two threads against one", one[0] / two[0], at_least=1.3)
 
 
-def encoder_of(name, trained, folder):
+def encoder_of(name, trained, folder, pattern="gpt2"):
     """A function from a list of strings to lists of ids, with nothing in its cache."""
     tokenizer = trained.parts.build(trained.merges, threads=1)
     ranks = {token: rank for rank, token in enumerate(tokenizer.token_bytes())}
@@ -111,13 +116,13 @@ def encoder_of(name, trained, folder):
         import tiktoken
 
         # Its own batch call is slower on one thread than this loop.
-        encoding = tiktoken.Encoding("bench", pat_str=GPT2_PATTERN, mergeable_ranks=ranks, special_tokens={})
+        encoding = tiktoken.Encoding("bench", pat_str=tokenizer.pattern, mergeable_ranks=ranks, special_tokens={})
         return lambda texts, batch: list(map(encoding.encode_ordinary, texts))
     import gigatoken
 
     path = Path(folder, "bench.tiktoken")
     path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items()))
-    peer = gigatoken.Tokenizer.from_tiktoken(path, pretokenizer="gpt2")
+    peer = gigatoken.Tokenizer.from_tiktoken(path, pretokenizer=pattern)
     return lambda texts, batch: (
         peer.encode_batch_list(texts, parallel=False) if batch else [peer.encode(text).tolist() for text in texts]
     )
