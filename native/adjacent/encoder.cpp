@@ -4,12 +4,15 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/vectors.hpp"
 
 namespace tokexp::adjacent {
 namespace {
 
 // Up to this length, rescanning all the pairs after each merge is quicker than keeping a queue.
-constexpr size_t kShort = 32;
+constexpr uint32_t kShort = 128;
+constexpr uint32_t kLanes = 32;  // pairs that are scanned at once, with no branch
+constexpr size_t kMostRules = (1 << 25) - 1;  // a rank and a position in a short sequence share 32 bits
 constexpr size_t kTogether = 16;
 // The queue numbers up to three matches an atom with 32 bits.
 constexpr size_t kLongest = 1'000'000'000;
@@ -18,6 +21,7 @@ constexpr uint32_t kWorkPerPoll = 1 << 16;
 }  // namespace
 
 Encoder::Encoder(const std::vector<Rule>& rules) {
+  if (rules.size() > kMostRules) refuse("There are ", rules.size(), " merges, and the limit is ", kMostRules, ".");
   ranks_.reserve(2 * rules.size());  // most look-ups miss, and a miss is quick only in a sparse table
   for (const Rule& rule : rules) {
     if (rule.left < 0 || rule.right < 0 || rule.token < 0) {
@@ -34,6 +38,7 @@ class Encoder::Short {
  public:
   void start(const Encoder& rules, Span<const Token> atoms) {
     size_ = static_cast<uint32_t>(atoms.size);
+    for (uint32_t first = 0; first < size_; first += kLanes) std::fill_n(entries_ + first, kLanes, kNone);
     for (uint32_t at = 0; at < size_; ++at) {
       tokens_[at] = atoms[at];
       entries_[at] = entry(at + 1 < size_ ? rules.rank_of(atoms[at], atoms[at + 1]) : kNoRank, at);
@@ -44,27 +49,30 @@ class Encoder::Short {
 
   // Finds the next merge, if there is one.
   bool choose(const Encoder& rules) {
-    uint64_t best = entry(kNoRank, 0);
-    for (uint32_t at = 0; at + 1 < size_; ++at) best = std::min(best, entries_[at]);
-    if (best >> 8 == kNoRank) return false;
-    __builtin_prefetch(&rules.tokens_[best >> 8]);
+    uint32_t best = kNone;
+    for (const uint32_t* lanes = entries_; lanes < entries_ + size_; lanes += kLanes) {
+#pragma GCC unroll 1  // or gcc unrolls it before it can vectorize it
+      for (uint32_t lane = 0; lane < kLanes; ++lane) best = std::min(best, lanes[lane]);
+    }
+    if (best >= entry(kNoRank, 0)) return false;
+    __builtin_prefetch(&rules.tokens_[best / kShort]);
     best_ = best;
     return true;
   }
 
   void merge(const Encoder& rules) {
-    const uint8_t at = best_ & 0xff, gone = next_[at], after = next_[gone];
-    const Token token = tokens_[at] = rules.tokens_[best_ >> 8];
+    const uint8_t at = best_ % kShort, gone = next_[at], after = next_[gone];
+    const Token token = tokens_[at] = rules.tokens_[best_ / kShort];
     next_[at] = after;
     previous_[after] = at;
-    entries_[gone] = entries_[at] = entry(kNoRank, 0);
+    entries_[gone] = entries_[at] = kNone;
     if (after < size_) rules.ranks_.prefetch(pair_key(token, tokens_[after]));
     if (at > 0) rules.ranks_.prefetch(pair_key(tokens_[previous_[at]], token));
   }
 
   // Ranks the two pairs that the merge made.
   void rank(const Encoder& rules) {
-    const uint8_t at = best_ & 0xff, after = next_[at];
+    const uint8_t at = best_ % kShort, after = next_[at];
     if (after < size_) entries_[at] = entry(rules.rank_of(tokens_[at], tokens_[after]), at);
     if (at > 0) entries_[previous_[at]] = entry(rules.rank_of(tokens_[previous_[at]], tokens_[at]), previous_[at]);
   }
@@ -75,12 +83,13 @@ class Encoder::Short {
 
  private:
   // A rank above a position, so the smallest one names the next merge.
-  static uint64_t entry(uint32_t rank, uint32_t position) { return uint64_t{rank} << 8 | position; }
+  static uint32_t entry(uint32_t rank, uint32_t position) { return rank * kShort + position; }
+  static constexpr uint32_t kNone = ~uint32_t{0};
 
   uint32_t size_;
-  uint64_t best_;
+  uint32_t best_;
   Token tokens_[kShort];
-  uint64_t entries_[kShort];
+  uint32_t entries_[kShort];
   uint8_t next_[kShort], previous_[kShort + 1];
 };
 
@@ -90,7 +99,9 @@ void Encoder::encode(Span<const Token> atoms, Scratch& scratch, std::vector<Toke
   }
   if (atoms.size > kShort) return encode_long(atoms, scratch, out, monitor);
   Short sequence;
-  for (sequence.start(*this, atoms); sequence.choose(*this); sequence.rank(*this)) sequence.merge(*this);
+  vectorized([&] {
+    for (sequence.start(*this, atoms); sequence.choose(*this); sequence.rank(*this)) sequence.merge(*this);
+  });
   sequence.append_to(out);
 }
 
@@ -107,15 +118,17 @@ void Encoder::encode_each(const IdSequences& atoms, Scratch& scratch, IdSequence
     for (size_t index = 0; index < count; ++index) {
       if (sequence(first + index).size > kShort) continue;
       shorts[index].start(*this, sequence(first + index));
-      if (shorts[index].choose(*this)) active[live++] = &shorts[index];
+      active[live++] = &shorts[index];
     }
-    while (live > 0) {
-      for (size_t index = 0; index < live; ++index) active[index]->merge(*this);
-      for (size_t index = 0, turns = std::exchange(live, 0); index < turns; ++index) {
-        active[index]->rank(*this);
-        if (active[index]->choose(*this)) active[live++] = active[index];
+    vectorized([&] {
+      while (live > 0) {
+        for (size_t index = 0, turns = std::exchange(live, 0); index < turns; ++index) {
+          if (active[index]->choose(*this)) active[live++] = active[index];
+        }
+        for (size_t index = 0; index < live; ++index) active[index]->merge(*this);
+        for (size_t index = 0; index < live; ++index) active[index]->rank(*this);
       }
-    }
+    });
     for (size_t index = 0; index < count; ++index) {
       if (sequence(first + index).size > kShort) {
         encode(sequence(first + index), scratch, out.ids, monitor);
