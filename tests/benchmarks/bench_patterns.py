@@ -8,9 +8,8 @@ tokens and ids.
 import os
 import sys
 import tempfile
-import time
 
-from bench_text import encoder_of, medians, prepare_rustbpe, prepare_tokexp, read_texts
+from bench_text import encoder_of, medians, prepare_rustbpe, prepare_tokexp, read_texts, timed
 from corpora import books
 from harness import print_table, print_target, real_data
 
@@ -21,12 +20,6 @@ OWN = (
 )
 # The least ratios, for training and for encoding.
 TARGETS = {**dict.fromkeys(["cl100k", "o200k", "llama3", "qwen"], (5, 4)), OWN: (2, 2)}
-
-
-def timed(work, *args):
-    start = time.process_time()
-    result = work(*args)
-    return result, time.process_time() - start
 
 
 def encoding_seconds(names, trained, pattern, texts):

@@ -10,6 +10,7 @@ import statistics
 import string
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from corpora import books
@@ -106,6 +107,12 @@ def bench_threads(files):
     print_target("training, two threads against one", one[0] / two[0], at_least=1.3)
 
 
+def timed(work, *args):
+    start = time.process_time()
+    result = work(*args)
+    return result, time.process_time() - start
+
+
 def encoder_of(name, trained, folder, pattern="gpt2"):
     """A function from a list of strings to lists of ids, with nothing in its cache."""
     tokenizer = trained.parts.build(trained.merges, threads=1)
@@ -137,7 +144,7 @@ def encoding_once(name, files):
         with tempfile.TemporaryDirectory() as folder:
             encode = encoder_of(name, trained, folder)
         encode(["."], batch)  # tables that are built on first use
-        ids, elapsed, _ = measure(lambda: encode(texts, batch))  # noqa: B023 (called at once)
+        ids, elapsed = timed(encode, texts, batch)
         seconds.append(elapsed)
         digests.append(hash(tuple(map(tuple, ids))))
         del ids
@@ -151,7 +158,7 @@ def bench_encoding(files):
         raise SystemExit("The encoders give different ids.")
     rows = [[name, *result[:-1]] for name, result in zip(names, results, strict=True)]
     cases = ["whole books", "a batch of lines", "a call a line"]
-    print_table("Encoding strings to lists of ids, one thread, cold cache (s)", ["encoder", *cases], rows)
+    print_table("Encoding strings to lists of ids, one thread, cold cache (CPU s)", ["encoder", *cases], rows)
     print_target("encoding, times faster than tiktoken", results[1][0] / results[0][0], at_least=4)
 
 
