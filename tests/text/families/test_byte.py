@@ -73,6 +73,15 @@ def test_python_threads_and_copies_share_a_tokenizer(lines):
     assert ids == copy.deepcopy(tokenizer).encode_batch(lines[:2000])
 
 
+def test_words_of_every_length_agree_with_the_twin_when_new_and_when_cached():
+    draw = random.Random(0)
+    words = ["".join(draw.choices("abc", k=length)) for length in range(1, 200)]
+    tokenizer, _ = train_text([" ".join(words)], vocab_size=290)
+    batch = [" ".join(draw.sample(words, 40)) for _ in range(10)] + ["", ""] * 600 + ["ab " * 3000]
+    expected = [twin.encode(twin.byte_lines(text, GPT2_PATTERN), 256, rows_of(tokenizer.merges), []) for text in batch]
+    assert tokenizer.encode_batch(batch) == expected
+
+
 def test_more_words_than_the_cache_holds():
     tokenizer, _ = train_text(["1234567890 " * 3], vocab_size=265)
     text = " ".join(map(str, range(700_000)))
