@@ -137,7 +137,8 @@ void bind(py::module_ module) {
   module.def("last_cut", [](const Split& split, const py::bytes& data, size_t start) {
     return last_cut(split, std::string_view(data), start);
   });
-  module.def("count_words", [](const Split& split, const py::bytes& data, const Array<int64_t>& ends, int threads) {
+  module.def("count_words", [](const Split& split, const py::bytes& data, const Array<int64_t>& ends,
+                               int threads) {
     const Block block = block_of(data, ends);
     return without_gil([&] { return count_words(block, split, threads); });
   });

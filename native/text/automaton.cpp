@@ -82,9 +82,10 @@ class Automaton::Builder {
       if (classes() > kMostClasses) return false;
       const auto end = range + 1 < ranges ? static_cast<uint32_t>(program_.ranges[range + 1]) : kCodePoints;
       built_.basic_classes_.resize(std::min(end, kBasicPlane), kind);
-      if (end > kBasicPlane && (built_.supplementary_classes_.empty() || built_.supplementary_classes_.back() != kind)) {
+      auto& kinds = built_.supplementary_classes_;
+      if (end > kBasicPlane && (kinds.empty() || kinds.back() != kind)) {
         built_.supplementary_ranges_.push_back(static_cast<uint32_t>(program_.ranges[range]));
-        built_.supplementary_classes_.push_back(kind);
+        kinds.push_back(kind);
       }
     }
     built_.class_count_ = classes();
@@ -187,7 +188,9 @@ class Automaton::Builder {
     });
     for (size_t index = 1; index < classes(); ++index) {
       const auto after = static_cast<Class>(index);
-      const auto stops_alike = [&](const auto& each) { return built_.step(each.first, after) == Step{kDead, each.second}; };
+      const auto stops_alike = [&](const auto& each) {
+        return built_.step(each.first, after) == Step{kDead, each.second};
+      };
       const bool starts_alike =
           built_.step(built_.start_after(inner), after) == built_.step(built_.start_after(kEdge), after);
       if (!starts_alike || !std::all_of(reached.begin(), reached.end(), stops_alike)) continue;

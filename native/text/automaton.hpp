@@ -31,7 +31,7 @@ struct Instruction {
 struct Program {
   std::vector<Instruction> instructions;  // matching starts at the last
   Span<const int32_t> ranges;             // the first code point of each, rising from 0; no set divides a range
-  // A row for each set, with a column for each range, then one for an LF that ends the text, and one for the text's edge.
+  // A row for each set, with a column for each range, then for an LF that ends the text, and for the text's edge.
   Span<const bool> members;
 };
 
