@@ -137,8 +137,7 @@ void bind(py::module_ module) {
   module.def("last_cut", [](const Split& split, const py::bytes& data, size_t start) {
     return last_cut(split, std::string_view(data), start);
   });
-  module.def("count_words", [](const Split& split, const py::bytes& data, const Array<int64_t>& ends,
-                               int threads) {
+  module.def("count_words", [](const Split& split, const py::bytes& data, const Array<int64_t>& ends, int threads) {
     const Block block = block_of(data, ends);
     return without_gil([&] { return count_words(block, split, threads); });
   });
@@ -155,7 +154,8 @@ void bind(py::module_ module) {
                            const Array<Token>& ids) { alphabet.add_words(block_of(data, ends), view(ids)); });
 
   py::class_<TextEncoder>(module, "Encoder")
-      .def(py::init([](const Split& split, const Alphabet& alphabet, const Array<Token>& words, const Array<Token>& phrases) {
+      .def(py::init([](const Split& split, const Alphabet& alphabet, const Array<Token>& words,
+                       const Array<Token>& phrases) {
         return std::make_unique<TextEncoder>(split, alphabet, rules_of(words), rules_of(phrases));
       }))
       .def("encode", encode)
