@@ -3,12 +3,17 @@
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tokexp.locks import NoLocks, try_lock
+
+_CLAIM, _NEW, _OLD = "claim", "new", "old"  # in the hidden folder where another is made
+_UNCLAIMED_SECONDS = 60
 PARTIAL_SUFFIX = ".partial"
 OUTPUT_MARKER = ".tokexp"  # an empty file in each run and sweep folder: what is there is ours, and is no input
 
@@ -16,14 +21,18 @@ OUTPUT_MARKER = ".tokexp"  # an empty file in each run and sweep folder: what is
 @contextmanager
 def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Unless `durable`, a power cut may leave the file damaged, which suits only what is checked when read."""
-    partial = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+    partial = _partial_beside(path)
     try:
-        with partial.open("wb") as file:
+        with _claimed(partial) as file:
             yield file
+            file.flush()
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+            partial.replace(path)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(partial)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a full disk names no file itself
     finally:
         partial.unlink(missing_ok=True)
 
@@ -41,15 +50,59 @@ def write_json(path: Path, value: object) -> None:
 def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
     """Yield a hidden folder that then takes the place of `path`. Unless `replace`, `path` must be absent or empty."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial, old = (path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}") for _ in range(2))
+    remove_leftovers(path.parent)
+    partial = _partial_beside(path)
     partial.mkdir()
     try:
-        yield partial
-        if replace and path.exists():
-            path.rename(old)
-        partial.rename(path)
+        with _claimed(partial / _CLAIM) as claim:
+            claim.write(os.fsencode(path.name))
+            claim.flush()
+            for name in (_NEW, _OLD):
+                (partial / name).mkdir()
+            yield partial / _NEW
+            if replace and path.exists():
+                path.rename(partial / _OLD / path.name)
+            (partial / _NEW).rename(path)
     finally:
-        if partial.exists() and old.exists():
-            old.rename(path)
-        for leftover in (partial, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        _discard(partial)
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """The partial files and folders whose writer was killed."""
+    found = []
+    for partial in folder.glob(f".{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
+        with suppress(OSError, NoLocks), (partial / _CLAIM if partial.is_dir() else partial).open("r+b") as claim:
+            # A writer locks its claim before it writes to it, so an empty one may be about to be locked.
+            facts = os.fstat(claim.fileno())
+            if (facts.st_size or time.time() - facts.st_mtime > _UNCLAIMED_SECONDS) and try_lock(claim):
+                found.append(partial)
+    return found
+
+
+def remove_leftovers(folder: Path) -> None:
+    for partial in leftovers(folder):
+        with suppress(OSError):
+            _discard(partial)
+
+
+def _partial_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def _claimed(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        with suppress(NoLocks):  # then nothing is taken for a leftover either
+            try_lock(file)
+        yield file
+
+
+def _discard(partial: Path) -> None:
+    """A folder that was moved aside, and never replaced, goes back first."""
+    if not partial.is_dir():
+        partial.unlink(missing_ok=True)
+        return
+    for old in (partial / _OLD).glob("*") if (partial / _NEW).exists() else ():
+        if not partial.with_name(old.name).exists():
+            old.rename(partial.with_name(old.name))
+    shutil.rmtree(partial, ignore_errors=True)

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import threading
+import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -30,6 +31,8 @@ class WandbServer(ThreadingHTTPServer):
         self.artifacts = {}
         self.uploads = {}
         self.views = []
+        self.deleted = set()  # run ids, which are refused for good
+        self.limited_until = {}  # by call, or "*": it is rate-limited until this time
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -42,6 +45,10 @@ class WandbServer(ThreadingHTTPServer):
 
     def handle_error(self, request, client_address):
         """Clients that give up on a hanging request are expected."""
+
+    def delete(self, run_id):
+        del self.runs[run_id]
+        self.deleted.add(run_id)
 
     def artifact_files(self, name):
         prefix = f"/upload/{name}/"
@@ -153,7 +160,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self._reply(200, {"exitcode": None, "limits": {}})
             return
         operation = re.search(r"(?:query|mutation)\s+(\w+)|$", body["query"])[1] or "unnamed"
-        if self._is_served(operation):
+        name = (body.get("variables") or {}).get("name")
+        if operation == "UpsertBucket" and name in self.server.deleted:
+            self._reply(
+                409, {"errors": [{"message": f"run {name} was previously created and deleted; try a new run id"}]}
+            )
+        elif self._is_served(operation):
             self._reply(200, {"data": self.server.answer(operation, body.get("variables") or {})})
 
     def log_message(self, *_):
@@ -165,6 +177,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _is_served(self, call):
         self.server.calls.append(call)
+        if time.monotonic() < self.server.limited_until.get(call, self.server.limited_until.get("*", 0)):
+            self._reply(429, {"error": "rate limit exceeded"})
+            return False
         fault = self.server.faults.get(call) or self.server.faults.get("*")
         if isinstance(fault, list):
             fault = fault.pop()

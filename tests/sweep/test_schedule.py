@@ -1,14 +1,8 @@
-from pathlib import Path
-from types import SimpleNamespace
-
 import pytest
-import submitit
 
-from tokexp import InputError
 from tokexp.compose import choice_values, make_settings
 from tokexp.store.plan import GridPoint, Plan
-from tokexp.store.study import sweep_runs
-from tokexp.sweep.launchers import Launcher, share_cores
+from tokexp.sweep.launchers import share_cores
 from tokexp.sweep.resume import extend
 from tokexp.sweep.schedule import check_grid, waves
 
@@ -69,33 +63,3 @@ def test_a_resume_can_add_an_axis():
 )
 def test_side_by_side_jobs_fit_the_cores(cores, wanted, threads, expected):
     assert share_cores(cores, wanted, threads) == expected
-
-
-def test_threads_become_the_cpu_request_and_a_lost_job_is_recorded(tmp_path, monkeypatch):
-    requests = []
-
-    class Cluster:
-        def __init__(self, folder, cluster):
-            pass
-
-        def update_parameters(self, **parameters):
-            requests.append(parameters)
-
-        def map_array(self, function, jobs):
-            lost = SimpleNamespace(job_id="7", state="TIMEOUT", paths=SimpleNamespace(stderr=Path("log")), wait=int)
-            return [lost for _ in jobs]
-
-    monkeypatch.setattr(submitit, "AutoExecutor", Cluster)
-    plan = plan_of("threads", [1, 16])
-    plan.save(tmp_path)
-    options = {"submitit_folder": "logs", "cpus_per_task": None, "partition": "short"}
-    Launcher("submitit_slurm", options).launch([plan.job(tmp_path, number) for number in (0, 1)], worker=None)
-    assert requests == [{"cpus_per_task": cpus, "slurm_partition": "short"} for cpus in (1, 16)]
-    assert all("TIMEOUT" in run.cause for run in sweep_runs(tmp_path))
-
-
-def test_a_machine_without_slurm_gets_a_message(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    launcher = Launcher("submitit_slurm", {"submitit_folder": str(tmp_path), "cpus_per_task": None})
-    with pytest.raises(InputError, match=r"(?s)could not be submitted.*srun.*tokexp resume"):
-        launcher.launch([plan_of("seed", [0]).job(tmp_path, 0)], worker=None)

@@ -43,13 +43,17 @@ def test_a_dead_job_is_recorded_and_the_others_go_on(tmp_path, death, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)]
+)
 def test_a_stopped_sweep_takes_its_worker_along(tmp_path, stop, status):
     sweep = start(*SLOW_THEN_QUICK, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     worker = busy_worker(sweep)
     assert "Another tokexp process" in tokexp("resume", "out", cwd=tmp_path, status=2).stderr
     sweep.send_signal(stop)
-    assert "Traceback" not in sweep.communicate()[1] and sweep.returncode == status
+    said = sweep.communicate()[1]
+    assert "Traceback" not in said and sweep.returncode == status
+    assert (f"tokexp resume {tmp_path / 'out'}" in said) == (status > 0)
     wait_until(lambda: is_gone(worker), seconds=10)
     assert [run.status for run in sweep_runs(tmp_path / "out")] == ["missing", "missing"]
 

@@ -8,13 +8,26 @@ from typing import NoReturn
 
 from tokexp.cli.commands import COMMANDS
 from tokexp.errors import InputError, suggest
-from tokexp.sweep.isolation import INTERRUPTED, Worker, report_warnings
+from tokexp.sweep.isolation import Worker, exit_status, report_warnings, unwind_on_sigterm
 
-_ONLY_SHOW = {"-h", "--help", "--hydra-help", "--version", "-c", "--cfg", "-i", "--info", "-sc", "--shell-completion"}
+_ONLY_SHOW = {
+    "-h",
+    "--help",
+    "--dry-run",
+    "--hydra-help",
+    "--version",
+    "-c",
+    "--cfg",
+    "-i",
+    "--info",
+    "-sc",
+    "--shell-completion",
+}
 
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make no garbage, and looking for it takes a tenth of their time
+    unwind_on_sigterm()
     sys.exit(run(sys.argv[1:]))
 
 
@@ -34,9 +47,9 @@ def run(arguments: list[str]) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("Interrupted. `tokexp resume FOLDER` finishes a sweep.", file=sys.stderr)
-        return INTERRUPTED
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
+        return exit_status(interruption)
 
 
 def _run_command(name: str, arguments: list[str]) -> int:

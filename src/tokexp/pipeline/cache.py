@@ -13,8 +13,10 @@ import numpy as np
 import platformdirs
 import xxhash
 
+from tokexp import files
 from tokexp.bundle import Bundle
 from tokexp.errors import InputError
+from tokexp.locks import NoLocks, locked
 from tokexp.store.provenance import code_digest
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,16 @@ def cache_folder() -> Path:
 
 def cache_bytes() -> int:
     return sum(path.stat().st_size for kind in KINDS for path in (cache_folder() / kind).glob("*.npz"))
+
+
+def leftover_bytes() -> int:
+    """What killed jobs had half written."""
+    return sum(path.stat().st_size for kind in KINDS for path in files.leftovers(cache_folder() / kind))
+
+
+def remove_leftovers() -> None:
+    for kind in KINDS:
+        files.remove_leftovers(cache_folder() / kind)
 
 
 def clear_cache() -> None:
@@ -63,10 +75,8 @@ class Entry:
         """Makes concurrent jobs wait for one result. Writes are atomic, so without the lock only time is lost."""
         with ExitStack() as stack:
             if self.path is not None:
-                from filelock import FileLock
-
-                with suppress(OSError):
-                    stack.enter_context(FileLock(self.path.with_suffix(".lock")))
+                with suppress(OSError, NoLocks):
+                    stack.enter_context(locked(self.path.with_suffix(".lock")))
             yield
 
 
@@ -75,6 +85,10 @@ class Cache:
     enabled: bool
     inputs: object  # what determines every entry: the data and its split
     check_inputs: Callable[[], None]  # raises if the data is no longer what `inputs` says
+
+    def __post_init__(self) -> None:
+        if self.enabled:
+            remove_leftovers()
 
     def entry(self, kind: str, determinants: object = None) -> Entry:
         if not self.enabled:

@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from tokexp.analysis.evaluation import Metrics
 
 
-def with_stderr(
-    name: str, values: ArrayLike, groups: ArrayLike, sizes: ArrayLike | None = None
-) -> Metrics:
+def with_stderr(name: str, values: ArrayLike, groups: ArrayLike, sizes: ArrayLike | None = None) -> Metrics:
     """The mean of `values` [seeds, units] per unit of size, as `name`, and its standard error.
 
     Units of one group, such as the chunks of an episode, are not independent, and nor are those of one seed. So the

@@ -1,15 +1,18 @@
 """The start and the failure of a job in its folder, as the process that watches the job writes them."""
 
+import itertools
+import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
 from tokexp.errors import InputError
 from tokexp.files import OUTPUT_MARKER, PARTIAL_SUFFIX, write_json, write_text
+from tokexp.locks import locked
 from tokexp.settings.section import Section
 from tokexp.store import layout
 from tokexp.store.plan import Job
@@ -27,50 +30,62 @@ class Failure(Section):
 
 
 @contextmanager
-def exclusive(folder: Path, lock_name: str, *, wait_seconds: float = 2) -> Iterator[None]:
-    """One process at a time writes a folder. The system frees the lock when its holder dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / lock_name, timeout=wait_seconds)
+def exclusive(folder: Path, lock_name: str, *, wait_seconds: float | None = 2) -> Iterator[None]:
+    """One process at a time writes a folder. An interruption is told how to go on, where there is a way."""
+    with locked(folder / lock_name, wait_seconds):
+        try:
+            yield
+        except KeyboardInterrupt as interruption:
+            if (folder / layout.PLAN).exists():
+                interruption.add_note(f"To go on: tokexp resume {shlex.quote(str(folder))}")
+            raise
+
+
+def holds(folder: Path, name: str) -> bool:
+    """By listing: an NFS client remembers for a while that a file was missing, but opens a folder afresh."""
     try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"Another tokexp process is writing to {folder}. Wait for it, or use another folder."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+        return name in os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def is_finished(folder: Path) -> bool:
-    return (folder / layout.METRICS).exists()
+    return holds(folder, layout.METRICS)
 
 
 def begin(job: Job) -> None:
     """Clear what an unfinished attempt left, and write the config."""
     folder = Path(job.folder)
-    _discard_results(folder)
+    discard_results(folder)
     (folder / layout.FAILURE).unlink(missing_ok=True)
     (folder / OUTPUT_MARKER).touch()
     write_text(folder / layout.CONFIG, yaml.safe_dump(job.settings.model_dump(), sort_keys=False, allow_unicode=True))
 
 
 def record_failure(job: Job, failure: Failure) -> None:
+    """It deletes nothing, so it needs no lock: should the job finish after all, its metrics outrank this."""
     folder = Path(job.folder)
-    if is_finished(folder):
-        return
     # On a full disk even this may fail. The job then counts as not run, and a resume picks it up.
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        _discard_results(folder)
-        record = {"format_version": layout.FORMAT_VERSION, "sweep": job.sweep, "job": job.number}
-        write_json(folder / layout.FAILURE, record | failure.model_dump())
+        if not is_finished(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            record = {"format_version": layout.FORMAT_VERSION, "sweep": job.sweep, "job": job.number}
+            write_json(folder / layout.FAILURE, record | failure.model_dump())
 
 
-def _discard_results(folder: Path) -> None:
+def set_aside(folder: Path) -> Path:
+    """Moves a damaged job's folder out of its sweep's way, whole."""
+    home = folder.with_name(layout.DAMAGED)
+    home.mkdir(exist_ok=True)
+    places = (home / f"{folder.name}-{number}" for number in itertools.count(1))
+    return folder.rename(next(place for place in places if not place.exists()))
+
+
+def discard_results(folder: Path) -> None:
+    """Only for the holder of the job's lock."""
     for path in (*(folder / name for name in _RESULTS), *folder.glob(f".*{PARTIAL_SUFFIX}")):
-        path.unlink(missing_ok=True)
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
     for name in ("bias", layout.MEASURES):
         shutil.rmtree(folder / name, ignore_errors=True)
 

@@ -21,6 +21,7 @@ JOB_LOCK = ".job.lock"  # held while the job runs
 OWNER_LOCK = ".lock"  # held by the command that started the run or sweep
 
 PLAN = "sweep.json"
+DAMAGED = "damaged"  # where a resume keeps the folders that it made anew
 SUMMARY = "summary.parquet"
 REPORT = "report.html"
 

@@ -18,7 +18,7 @@ def execute(job: Job, worker: Worker) -> Failure | None:
     """Do what the job still lacks. After a kill, a cluster may yet be running it: then wait for that."""
     folder = Path(job.folder)
     try:
-        with attempt.exclusive(folder, layout.JOB_LOCK, wait_seconds=-1):
+        with attempt.exclusive(folder, layout.JOB_LOCK, wait_seconds=None):
             failure = None if attempt.is_finished(folder) else _run(job, worker)
             _track(job, worker)
     except OSError as error:
@@ -28,12 +28,6 @@ def execute(job: Job, worker: Worker) -> Failure | None:
     return failure
 
 
-def execute_alone(job: Job) -> None:
-    """What a cluster node runs."""
-    with Worker(job.core_share) as worker:
-        execute(job, worker)
-
-
 def _run(job: Job, worker: Worker) -> Failure | None:
     attempt.begin(job)
     answer = worker.ask("run", job)
@@ -41,6 +35,7 @@ def _run(job: Job, worker: Worker) -> Failure | None:
         _announce(job, _outcome(answer.get("result", {})))
         return None
     failure = Failure.model_validate(answer["failure"])
+    attempt.discard_results(Path(job.folder))
     attempt.record_failure(job, failure)
     _announce(job, f"failed: {failure.cause}")
     return failure

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -15,15 +16,35 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from tokexp.store.plan import Job
 
-INTERRUPTED = 130
+INTERRUPTED, TERMINATED = 130, 143
+_SIGNAL_LAG_SECONDS = 0.5
 # Ctrl-C outside a job ends it quietly. -P keeps the working directory, which may be a run folder, off sys.path.
 _START = """
 import gc, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
+for number in sys.argv[2:]:
+    signal.signal(int(number), signal.SIG_IGN)
 gc.set_threshold(100_000)
 from tokexp.sweep.worker import serve
 serve(int(sys.argv[1]))
 """
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which is how a scheduler ends a job. It unwinds as Ctrl-C does."""
+
+
+def unwind_on_sigterm() -> None:
+    def terminate(number: int, frame: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the cleaning short
+        raise Terminated
+
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, terminate)
+
+
+def exit_status(interruption: KeyboardInterrupt) -> int:
+    return TERMINATED if isinstance(interruption, Terminated) else INTERRUPTED
 
 
 def report_warnings() -> None:
@@ -38,7 +59,8 @@ def report_warnings() -> None:
 class Worker:
     """Spawned, never forked: a fork after OpenMP or polars has started threads hangs. It restarts after a death."""
 
-    def __init__(self, cores: int | None = None) -> None:
+    def __init__(self, cores: int | None = None, ignored_signals: tuple[int, ...] = ()) -> None:
+        self._ignored_signals = [str(int(number)) for number in ignored_signals]
         # Jobs multiply only small matrices, and idle BLAS threads spin on the cores that training needs.
         self._thread_limits = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
         if cores is not None:
@@ -61,7 +83,7 @@ class Worker:
             ours, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
+                    [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *self._ignored_signals],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     env=os.environ | self._thread_limits,
@@ -77,14 +99,18 @@ class Worker:
         line = b""
         with suppress(ConnectionError), connection.makefile("rb") as replies:
             connection.sendall(json.dumps({"action": action, "job": job.model_dump()}).encode() + b"\n")
-            # polars makes SIGINT restart a blocked read, which would hide Ctrl-C. select is never restarted.
-            select.select([connection], [], [])
+            # Python handles a signal only between calls, and one that reaches a library's thread ends no wait here.
+            while not select.select([connection], [], [], _SIGNAL_LAG_SECONDS / 4)[0]:
+                pass
             line = replies.readline()
         if line.endswith(b"\n"):
             answer: dict[str, Any] = json.loads(line)
             return answer
         status = process.wait()
         self.stop(at_once=True)
+        if status in (TERMINATED, -signal.SIGTERM):
+            time.sleep(_SIGNAL_LAG_SECONDS)  # if it was sent to the whole job, this process is about to unwind too
+            status = -signal.SIGTERM
         if self._is_closed or status in (INTERRUPTED, -signal.SIGINT):
             raise KeyboardInterrupt
         return {"failure": {"cause": _cause_of_death(status)}}

@@ -42,5 +42,7 @@ def _blind_to(settings: Settings, key: str) -> str:
     group = "tokenizer" if key == "lookahead" else key.partition(".")[0]
     if group not in GROUPS:
         return f"measures=[{','.join(settings.measures)}]"
+    if group == "encoder" and settings.encoder.name == "search":
+        group = "quantizer"  # which says what a search reads
     group = next(one for one in (group, "quantizer", "data") if one != key and not ignores(settings, one))
     return f"{group}={getattr(settings, group).choice}"

@@ -24,7 +24,7 @@ from tokexp.pipeline.job import run_job
 from tokexp.store import layout
 from tokexp.store.plan import Job
 from tokexp.store.run import Run
-from tokexp.sweep.isolation import INTERRUPTED, report_warnings
+from tokexp.sweep.isolation import exit_status, report_warnings, unwind_on_sigterm
 
 
 def check(job: Job) -> None:
@@ -93,6 +93,7 @@ def _listen(channel: TextIO, requests: "queue.SimpleQueue[dict[str, Any] | None]
 def serve(descriptor: int) -> None:
     report_warnings()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # importing polars replaced this
+    unwind_on_sigterm()
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)  # a child that held it open would hide this process's death
     requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
@@ -101,5 +102,5 @@ def serve(descriptor: int) -> None:
     try:
         while (request := requests.get()) is not None:
             connection.sendall(json.dumps(_answer(request)).encode() + b"\n")
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+    except KeyboardInterrupt as interruption:
+        sys.exit(exit_status(interruption))

@@ -8,7 +8,7 @@ from tokexp.errors import InputError
 from tokexp.store.run import Run
 from tokexp.tracking import session
 from tokexp.tracking.attempt import record
-from tokexp.tracking.receipt import Receipt, earlier_place
+from tokexp.tracking.receipt import Receipt, place_of
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def log_run(run: Run) -> None:
     """Leave exactly one wandb run for a job that has finished or failed. Never raises."""
     try:
         if needs_logging(run) and not (run.settings.wandb.mode == "online" and _upload(run)):
-            record(run, run.settings.wandb, online=False)
+            record(run, place_of(run), online=False)
     except Exception as error:
         log.warning("wandb did not log %s: %s. The run folder is complete.", run.folder, session.explain(error))
 
@@ -40,7 +40,7 @@ def _upload(run: Run) -> bool:
     if time.monotonic() < _offline_until:
         return False
     try:
-        record(run, run.settings.wandb.model_copy(update=earlier_place(run)), online=True)
+        record(run, place_of(run), online=True)
     except InputError:  # damage to the folder, and no fault of the server
         raise
     except Exception as error:

@@ -13,7 +13,7 @@ from tokexp.settings.groups import GROUPS
 from tokexp.settings.tracking import WandbSettings
 from tokexp.tracking import session
 from tokexp.tracking.content import CURVE_AXIS
-from tokexp.tracking.receipt import run_id
+from tokexp.tracking.receipt import group_of, run_id
 
 MAX_PROBLEMS = 50
 
@@ -55,11 +55,11 @@ def publish_report(study: Study, place: WandbSettings) -> str:
 
 
 def _runset(wr: Any, study: Study, dataset: Dataset, place: WandbSettings) -> Any:
-    """The sweeps' groups, and within them only this dataset's runs if there are several."""
+    """The sweeps' groups, and within them only this dataset's runs if a group may hold others."""
     from wandb_workspaces import expr
 
-    filters = [expr.Metric("Group").isin(list(dict.fromkeys(job.run.sweep_name for job in dataset.jobs)))]
-    if len(study.datasets) > 1:
+    filters = [expr.Metric("Group").isin(list(dict.fromkeys(group_of(job.run) for job in dataset.jobs)))]
+    if len(study.datasets) > 1 or any(group_of(job.run) != job.run.sweep_name for job in dataset.jobs):
         filters.append(expr.Metric("ID").isin([run_id(job.run) for job in dataset.jobs]))
     return wr.Runset(entity=place.entity, project=place.project, name=dataset.label, filters=expr.And(*filters))
 

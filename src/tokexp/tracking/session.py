@@ -2,8 +2,10 @@
 
 import functools
 import os
+import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -19,6 +21,7 @@ _FOREIGN_RUN_VARIABLES = (
     *("WANDB_RESUME", "WANDB_RESUME_FROM", "WANDB_FORK_FROM", "WANDB_MODE"),
 )
 _CLOSING_SECONDS = 3
+_RATE_LIMIT = re.compile(r'(?i)rate.limit exceeded|too many requests|(?:"status":|HTTP|error|Response \[) ?429\b')
 
 
 @functools.cache
@@ -100,10 +103,31 @@ def within(seconds: float | None, call: Callable[[], object]) -> None:
 def require_server(settings: WandbSettings) -> None:
     """Ask the server whether it knows the user's key."""
     limit_waits(settings)
-    try:
-        within(settings.timeout, lambda: sdk().Api(timeout=settings.timeout))
-    except Exception as error:
-        raise InputError(f"Cannot use wandb at {server()}: {explain(error)}. Nothing is lost; try again.") from error
+    pauses = rate_limit_pauses(settings)
+    while True:
+        start = time.time()
+        try:
+            return within(settings.timeout, lambda: sdk().Api(timeout=settings.timeout))
+        except Exception as error:
+            if not is_rate_limit(f"{error} {_helper_log(start)}") or (pause := next(pauses, None)) is None:
+                cause = f"Cannot use wandb at {server()}: {explain(error)}."
+                raise InputError(f"{cause} Nothing is lost; try again.") from error
+            time.sleep(pause)
+
+
+def _helper_log(since: float) -> str:
+    """Its last lines. The helper process retries a request by itself, so only they say why there was no answer."""
+    logs = Path(os.environ["WANDB_CACHE_DIR"], "wandb", "logs").glob("core-debug-*.log")
+    return "".join(log.read_text(errors="replace")[-500:] for log in logs if log.stat().st_mtime >= since)
+
+
+def is_rate_limit(said: str) -> bool:
+    return _RATE_LIMIT.search(said) is not None
+
+
+def rate_limit_pauses(settings: WandbSettings) -> Iterator[float]:
+    """The SDK's own patience, which `limit_waits` takes away: 20 tries, by default from 2 s to 60 s apart."""
+    return (min(settings.timeout / 30 * 2**attempt, settings.timeout) for attempt in range(20))
 
 
 @contextmanager

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokexp.errors import InputError
-from tokexp.settings import parse_settings
 from tokexp.settings.tracking import WandbSettings
 from tokexp.store.run import Run
 from tokexp.tracking import session
 from tokexp.tracking.attempt import record
-from tokexp.tracking.receipt import Receipt, Upload, earlier_place, results_digest
+from tokexp.tracking.receipt import Receipt, Upload, place_of, results_digest
 
 State = Literal["uploaded", "already uploaded", "not run", "disabled", "failed"]
 
@@ -27,7 +26,9 @@ class Outcome:
     cause: str | None = None
 
 
-def sync_runs(runs: Iterable[Run], changes: Mapping[str, Any], *, include_disabled: bool) -> Iterator[Outcome]:
+def sync_runs(
+    runs: Iterable[Run], changes: Mapping[str, Any], *, include_disabled: bool, again: bool = False
+) -> Iterator[Outcome]:
     """`changes` replace keys of each run's wandb settings. One run may fail; a lost server is an InputError."""
     server_answers = False
     for run in runs:
@@ -35,14 +36,14 @@ def sync_runs(runs: Iterable[Run], changes: Mapping[str, Any], *, include_disabl
             yield Outcome(run, "not run")
             continue
         try:
-            values = run.settings.model_dump()
+            _ = run.settings
             upload = receipt.upload if (receipt := Receipt.of(run)) else None
             is_current = upload is not None and upload.results == results_digest(run)
         except (InputError, OSError) as damage:
             yield Outcome(run, "failed", cause=str(damage))
             continue
-        settings = parse_settings(values | {"wandb": values["wandb"] | earlier_place(run) | dict(changes)}).wandb
-        if upload and is_current and (upload.server, upload.entity, upload.project) == _place(settings):
+        settings = place_of(run, changes)
+        if not again and upload and is_current and (upload.server, upload.entity, upload.project) == _place(settings):
             yield Outcome(run, "already uploaded", upload)
         elif settings.mode == "disabled" and not (include_disabled or upload):
             yield Outcome(run, "disabled")

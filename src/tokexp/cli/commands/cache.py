@@ -2,7 +2,7 @@
 
 import argparse
 
-from tokexp.pipeline.cache import cache_bytes, cache_folder, clear_cache
+from tokexp.pipeline.cache import cache_bytes, cache_folder, clear_cache, leftover_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.clear:
         clear_cache()
-    print(f"{cache_folder()}: {cache_bytes() / 2**20:.1f} MB")
+    left = leftover_bytes()
+    note = f", of which {left / 2**20:.1f} MB were left by killed jobs and go with the next run" if left else ""
+    print(f"{cache_folder()}: {(cache_bytes() + left) / 2**20:.1f} MB{note}")
     return 0

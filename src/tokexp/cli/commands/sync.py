@@ -21,6 +21,7 @@ def add_upload_arguments(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--entity", help="in place of each run's wandb.entity")
     parser.add_argument("--timeout", type=int, metavar="SECONDS", help="in place of each run's wandb.timeout")
     parser.add_argument("--include-disabled", action="store_true", help="also upload runs with wandb.mode=disabled")
+    parser.add_argument("--again", action="store_true", help="also send runs that were sent, and since deleted there")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -33,7 +34,9 @@ def wandb_changes(arguments: argparse.Namespace) -> dict[str, object]:
 
 def upload(runs: Sequence[Run], arguments: argparse.Namespace) -> list[Outcome]:
     outcomes = []
-    for outcome in sync_runs(runs, wandb_changes(arguments), include_disabled=arguments.include_disabled):
+    for outcome in sync_runs(
+        runs, wandb_changes(arguments), include_disabled=arguments.include_disabled, again=arguments.again
+    ):
         outcomes.append(outcome)
         if outcome.state == "failed":
             print(f"error: {outcome.run.folder} was not uploaded: {outcome.cause}", file=sys.stderr)
@@ -41,6 +44,8 @@ def upload(runs: Sequence[Run], arguments: argparse.Namespace) -> list[Outcome]:
             print(f"{outcome.run.folder} -> {outcome.upload.url}", flush=True)
     counts = Counter(outcome.state for outcome in outcomes)
     print("wandb: " + ", ".join(f"{count} {state}" for state, count in counts.items()))
+    if counts["already uploaded"]:
+        print("To send again runs that were deleted on the server, add --again.")
     if counts["disabled"]:
         print("Runs with wandb.mode=disabled are uploaded only with --include-disabled.")
     if counts["failed"]:
