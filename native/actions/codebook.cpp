@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/vectors.hpp"
@@ -18,11 +19,22 @@ double round_to_even(double value) {
   return (value + kShift) - kShift;
 }
 
-// One entry of weights @ rows, for kAxes rows of `length`.
-double weighted_column(const double* weights, const float* rows, size_t length, size_t column) {
-  double sum = weights[0] * rows[column];
-  for (size_t row = 1; row < Codebook::kAxes; ++row) sum += weights[row] * rows[row * length + column];
-  return sum;
+// sums = weights @ rows, over the first `count` columns of `width` rows that lie `stride` apart.
+void weigh_rows(const double* weights, const float* rows, size_t width, size_t stride, size_t count,
+                double* __restrict sums) {
+  constexpr size_t kAtOnce = 8;
+  std::fill_n(sums, count, 0.0);
+  size_t first = 0;
+  for (; first + kAtOnce <= width; first += kAtOnce) {
+    for (size_t column = 0; column < count; ++column) {
+      double sum = sums[column];
+      for (size_t row = 0; row < kAtOnce; ++row) sum += weights[first + row] * rows[(first + row) * stride + column];
+      sums[column] = sum;
+    }
+  }
+  for (; first < width; ++first) {
+    for (size_t column = 0; column < count; ++column) sums[column] += weights[first] * rows[first * stride + column];
+  }
 }
 
 // Folds term(0) to term(length - 1), starting from 0.
@@ -41,64 +53,67 @@ double fold_in_lanes(size_t length, Term term, Fold fold) {
 
 }  // namespace
 
-Codebook::Codebook(Span<const float> axes, Span<const float> centres, size_t places)
-    : places_(places), axes_(axes.begin(), axes.end()), centres_(centres.begin(), centres.end()) {
-  const size_t rows = places * kAxes;
-  if (!places || places > axes.size || !centres.size || axes.size % rows || centres.size % rows) {
-    refuse("The axes and centres do not make a codebook of ", places, " places.");
+Codebook::Codebook(std::vector<size_t> widths, Span<const float> axes, Span<const float> centres)
+    : widths_(std::move(widths)), axes_(axes.begin(), axes.end()), centres_(centres.begin(), centres.end()) {
+  size_t rows = 0;
+  for (const size_t width : widths_) rows += std::min(width, axes.size + 1);
+  if (!rows || rows > axes.size || !centres.size || axes.size % rows || centres.size % rows) {
+    refuse("The axes and centres do not make a codebook of ", places(), " places.");
   }
   rank_ = axes.size / rows, pairs_ = centres.size / rows;
-  half_norms_.resize(places * pairs_);
-  searched_.assign(places, 1);
-  for (size_t row = 0; row < rows; ++row) {
-    const size_t place = row / kAxes;
-    for (size_t pair = 0; pair < pairs_; ++pair) {
-      const double value = centres[row * pairs_ + pair];
-      half_norms_[place * pairs_ + pair] += value * value / 2;
-      if (value != 0) searched_[place] = std::max(searched_[place], pair + 1);
+  half_norms_.resize(places() * pairs_);
+  searched_.assign(places(), 1);
+  const float* value = centres_.data();
+  for (size_t place = 0; place < places(); ++place) {
+    for (size_t axis = 0; axis < widths_[place]; ++axis) {
+      for (size_t pair = 0; pair < pairs_; ++pair, ++value) {
+        half_norms_[place * pairs_ + pair] += double{*value} * double{*value} / 2;
+        if (*value != 0) searched_[place] = std::max(searched_[place], pair + 1);
+      }
     }
   }
 }
 
 // Of equally near centres the lowest id wins. Pair 0 is zero, so no best gain is negative.
-inline int32_t Codebook::nearest(size_t place, const double* __restrict point, double* __restrict gains) const {
-  const float* centres = &centres_[place * kAxes * pairs_];
+inline int32_t Codebook::nearest(size_t place, const float* centres, Scratch& scratch) const {
   const double* half_norms = &half_norms_[place * pairs_];
   const size_t count = searched_[place];
-  for (size_t pair = 0; pair < count; ++pair) {
-    gains[pair] = std::abs(weighted_column(point, centres, pairs_, pair)) - half_norms[pair];
-  }
+  double *along = scratch.along.data(), *gains = scratch.gains.data();
+  weigh_rows(scratch.point.data(), centres, widths_[place], pairs_, count, along);
+  for (size_t pair = 0; pair < count; ++pair) gains[pair] = std::abs(along[pair]) - half_norms[pair];
   const double most = fold_in_lanes(
       count, [&](size_t pair) { return gains[pair]; }, [](double left, double right) { return std::max(left, right); });
-  const size_t pair = static_cast<size_t>(std::find(gains, gains + count, most) - gains) % count;
-  return static_cast<int32_t>(2 * pair + (weighted_column(point, centres, pairs_, pair) < 0));
+  const size_t pair = static_cast<size_t>(std::find(gains, gains + count, most) - gains) % count;  // NaN finds none
+  return static_cast<int32_t>(2 * pair + (along[pair] < 0));
 }
 
-inline void Codebook::encode_one(double* __restrict residual, double* __restrict gains, int32_t* ids) const {
-  for (size_t place = 0; place < places_; ++place) {
-    const float* axes = &axes_[place * kAxes * rank_];
-    double point[kAxes], centre[kAxes];
-    for (size_t axis = 0; axis < kAxes; ++axis) {
+inline void Codebook::encode_one(Scratch& scratch, int32_t* ids) const {
+  double *residual = scratch.residual.data(), *motion = scratch.motion.data(), *point = scratch.point.data();
+  const float *axes = axes_.data(), *centres = centres_.data();
+  for (size_t place = 0; place < places(); ++place) {
+    const size_t width = widths_[place];
+    for (size_t axis = 0; axis < width; ++axis) {
       const auto product = [&](size_t index) { return axes[axis * rank_ + index] * residual[index]; };
       point[axis] = round_to_even(fold_in_lanes(rank_, product, std::plus<>()));
     }
-    const int32_t id = ids[place] = nearest(place, point, gains);
-    for (size_t axis = 0; axis < kAxes; ++axis) {
-      centre[axis] = (id % 2 ? -1.0 : 1.0) * centres_[(place * kAxes + axis) * pairs_ + static_cast<size_t>(id / 2)];
+    const int32_t id = ids[place] = nearest(place, centres, scratch);
+    for (size_t axis = 0; axis < width; ++axis) {
+      point[axis] = (id % 2 ? -1.0 : 1.0) * centres[axis * pairs_ + static_cast<size_t>(id / 2)];
     }
-    for (size_t index = 0; index < rank_; ++index) {
-      residual[index] -= round_to_even(weighted_column(centre, axes, rank_, index));
-    }
+    weigh_rows(point, axes, width, rank_, rank_, motion);
+    for (size_t index = 0; index < rank_; ++index) residual[index] -= round_to_even(motion[index]);
+    axes += width * rank_, centres += width * pairs_;
   }
 }
 
 std::vector<int32_t> Codebook::encode(Span<const double> coordinates) const {
   const size_t count = coordinates.size / rank_;
-  std::vector<int32_t> ids(count * places_);
-  std::vector<double> residual(rank_), gains(pairs_);
+  std::vector<int32_t> ids(count * places());
+  const std::vector<double> by_rank(rank_), by_pair(pairs_), by_axis(*std::max_element(widths_.begin(), widths_.end()));
+  Scratch scratch{by_rank, by_rank, by_pair, by_pair, by_axis};
   for (size_t chunk = 0; chunk < count; ++chunk) {
-    std::copy_n(&coordinates[chunk * rank_], rank_, residual.begin());
-    vectorized([&] { encode_one(residual.data(), gains.data(), &ids[chunk * places_]); });
+    std::copy_n(&coordinates[chunk * rank_], rank_, scratch.residual.begin());
+    vectorized([&] { encode_one(scratch, &ids[chunk * places()]); });
   }
   return ids;
 }

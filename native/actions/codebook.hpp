@@ -13,22 +13,25 @@ namespace tokexp::actions {
 
 class Codebook {
  public:
-  static constexpr size_t kAxes = 8;
+  // Place after place has widths[place] rows of axes [axes, rank] and of centres [axes, pairs].
+  Codebook(std::vector<size_t> widths, Span<const float> axes, Span<const float> centres);
 
-  // axes is [places, kAxes, rank], and centres [places, kAxes, pairs].
-  Codebook(Span<const float> axes, Span<const float> centres, size_t places);
-
-  size_t places() const { return places_; }
+  size_t places() const { return widths_.size(); }
   size_t rank() const { return rank_; }
 
   // From [chunks, rank] to [chunks, places].
   std::vector<int32_t> encode(Span<const double> coordinates) const;
 
  private:
-  void encode_one(double* residual, double* gains, int32_t* ids) const;
-  int32_t nearest(size_t place, const double* point, double* gains) const;
+  struct Scratch {
+    std::vector<double> residual, motion, along, gains, point;
+  };
 
-  size_t places_, rank_, pairs_;
+  void encode_one(Scratch& scratch, int32_t* ids) const;
+  int32_t nearest(size_t place, const float* centres, Scratch& scratch) const;
+
+  std::vector<size_t> widths_;
+  size_t rank_, pairs_;
   std::vector<float> axes_, centres_;
   std::vector<double> half_norms_;  // [places, pairs]
   std::vector<size_t> searched_;    // at each place, the pairs before the zeros that pad it

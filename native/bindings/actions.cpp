@@ -48,8 +48,8 @@ void bind(py::module_ module) {
       });
 
   py::class_<Codebook>(module, "Codebook")
-      .def(py::init([](const Array<float>& axes, const Array<float>& centres) {
-        return Codebook(view(axes), view(centres), static_cast<size_t>(axes.shape(0)));
+      .def(py::init([](std::vector<size_t> widths, const Array<float>& axes, const Array<float>& centres) {
+        return Codebook(std::move(widths), view(axes), view(centres));
       }))
       .def("encode", [](const Codebook& self, const Array<double>& coordinates) {
         if (coordinates.ndim() != 2 || static_cast<size_t>(coordinates.shape(1)) != self.rank()) {

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 
 def _dot(left, right):
-    return sum(Fraction(one) * Fraction(other) for one, other in zip(left, right, strict=True))
+    return sum(Fraction(float(one)) * Fraction(float(other)) for one, other in zip(left, right, strict=True))
 
 
 def _centre(centres, token):
@@ -12,7 +12,7 @@ def _centre(centres, token):
 
 
 def encode(coordinates, axes, centres):
-    """At each place the lowest id of the nearest centres."""
+    """At each place the lowest id of the nearest centres. Each has axes [width, rank] and centres [pairs, width]."""
     residual, ids = list(coordinates), []
     for place_axes, place_centres in zip(axes, centres, strict=True):
         point = [round(_dot(axis, residual)) for axis in place_axes]

@@ -7,7 +7,7 @@ import pytest
 from reference import ordered as twin
 from tokexp._native import actions as native
 from tokexp.actions.quantizers import codebook
-from tokexp.actions.quantizers.codebook import AXES, DIRECTION_STEPS, TICKS, Codebook
+from tokexp.actions.quantizers.codebook import DIRECTION_STEPS, TICKS, Codebook
 from tokexp.actions.quantizers.codebook_fitting import native_codebook
 from tokexp.errors import InputError
 
@@ -18,13 +18,16 @@ def test_native_and_numpy_agree_with_the_twin(seed):
     rng = np.random.default_rng(seed)
     places, pairs, rank = rng.integers(1, 4), rng.integers(1, 40), rng.integers(1, 36)
     size, steps = (2, 2) if seed % 2 else (2**18, DIRECTION_STEPS)
-    basis, axes = (rng.integers(-steps, steps, shape) / steps / 2 for shape in [(rank, 6), (places, AXES, rank)])
-    centres = rng.integers(-size, size, (places, pairs, AXES)).astype(float)
-    centres[:, 0] = centres[0, pairs // 2 :] = 0
-    book, moves = Codebook(basis, axes, centres), rng.integers(-size, size, (3, 3, 2)) / TICKS
+    widths = rng.choice([1, 3, 8, 19], places)
+    basis = rng.integers(-steps, steps, (rank, 6)) / steps / 2
+    axes = [rng.integers(-steps, steps, (width, rank)) / steps / 4 for width in widths]
+    centres = [rng.integers(-size, size, (pairs, width)) * (np.arange(pairs) > 0.0)[:, None] for width in widths]
+    centres[0][pairs // 2 :] = 0
+    arrays = widths, np.concatenate(axes), np.concatenate([one.T for one in centres]).astype(float)
+    book, moves = Codebook(basis, *arrays), rng.integers(-size, size, (3, 3, 2)) / TICKS
     coordinates = book.coordinates(moves)
     expected = [twin.encode(one, axes, centres) for one in coordinates]
-    assert book.encode(moves).tolist() == native_codebook(axes, centres).encode(coordinates).tolist() == expected
+    assert book.encode(moves).tolist() == native_codebook(*arrays).encode(coordinates).tolist() == expected
     ids = rng.integers(0, 2 * pairs, (2, rng.integers(1, places + 1)))
     assert (book.decode(ids) * TICKS).tolist() == [twin.decode(one, basis, axes, centres) for one in ids]
 
@@ -37,10 +40,15 @@ def test_the_arithmetic_needs_only_numpy():
 
 
 def test_the_native_codebook_refuses_wrong_shapes():
-    axes, centres = np.zeros((2, AXES, 3), np.float32), np.zeros((2, AXES, 5), np.float32)
-    for broken in [(axes[:0], centres), (axes, centres[:1]), (axes[:, 1:].copy(), centres), (axes[:, :, :0], centres)]:
+    axes, centres = np.zeros((4, 3), np.float32), np.zeros((4, 5), np.float32)
+    for broken in [
+        ([], axes, centres),
+        ([1, 3], axes, centres[:1]),
+        ([2**64 - 1, 5], axes, centres),
+        ([4], axes[:0], centres),
+    ]:
         with pytest.raises(InputError, match="do not make a codebook"):
             native.Codebook(*broken)
     with pytest.raises(InputError, match=r"\[chunks, 3\]"):
-        native.Codebook(axes, centres).encode(np.zeros((1, 4)))
-    assert native.Codebook(axes, centres).encode(np.full((1, 3), np.nan)).max() < 10
+        native.Codebook([1, 3], axes, centres).encode(np.zeros((1, 4)))
+    assert native.Codebook([1, 3], axes, centres).encode(np.full((1, 3), np.nan)).max() < 10

@@ -20,6 +20,11 @@ from tokexp.errors import InputError
 TOKENS = 9
 
 
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr(codebook_fitting, "_SAMPLE_CHUNKS", 1024)
+
+
 def fitted(episodes, **options):
     defaults = {"quantizer": "ordered", "tokenizer": "none", "chunk": CHUNK, "tokens": TOKENS, "vocab_size": 64}
     return tokexp.train(episodes, **defaults | options)
@@ -102,8 +107,10 @@ def test_batches_and_copies_give_the_same_bits():
 def test_fitting_does_not_depend_on_the_threads_or_kernels_of_blas():
     program = """
 import hashlib, numpy as np, tokexp
+from tokexp.actions.quantizers import codebook_fitting
+codebook_fitting._SAMPLE_CHUNKS = 512
 data = np.random.default_rng(0).normal(size=(12, 200, 9)).cumsum(axis=1)
-arrays = tokexp.train(data, experiment="policy", tokens=10, vocab_size=128).quantizer.state.arrays
+arrays = tokexp.train(data, experiment="policy", tokens=4, vocab_size=128).quantizer.state.arrays
 print(hashlib.sha256(b"".join((arrays[name] + 0).tobytes() for name in sorted(arrays))).hexdigest())
 """
     others = {"OPENBLAS_NUM_THREADS": "2", "OPENBLAS_CORETYPE": "Nehalem", "TOKEXP_PORTABLE": "1"}
@@ -151,9 +158,7 @@ def test_the_sample_is_even_over_any_number_of_chunks(block):
 
 
 @pytest.mark.slow
-def test_null_gives_harder_data_more_ids(caplog, monkeypatch):
-    monkeypatch.setattr(codebook_fitting, "_SAMPLE_CHUNKS", 1024)
-
+def test_null_gives_harder_data_more_ids(caplog):
     def chosen(episodes):
         return fitted(episodes, tokens=None).quantizer.code.places
 
@@ -161,6 +166,30 @@ def test_null_gives_harder_data_more_ids(caplog, monkeypatch):
     assert chosen(walks(0)) == 8 < chosen(noise[:, :, :2]) < 64
     assert not caplog.text
     assert chosen(noise) == 64 and "less exact than FAST" in caplog.text
+
+
+def test_a_gripper_that_snaps_gets_patterns_and_smooth_motion_none(monkeypatch):
+    rng = np.random.default_rng(0)
+    shut = (rng.random((24, 200, 1)) < 0.02).cumsum(axis=1) % 2
+    episodes = np.concatenate([walks(0, 24, 200, 2), shut], axis=2)
+    chunks, contexts = episodes[20:, 8:].reshape(-1, 24, 3), episodes[20:, 7:-1:24].reshape(-1, 1, 3)
+
+    def rmse():
+        tokenizer = fitted(episodes[:20], chunk=24, vocab_size=256)
+        decoded = tokenizer.decode_batch(tokenizer.encode_batch(chunks, context=contexts), context=contexts)
+        return np.sqrt((((decoded - chunks) / tokenizer.quantizer.unit) ** 2).mean())
+
+    with_patterns = rmse()
+    assert fitted(walks(0, 20, 200), chunk=24).quantizer.state.arrays["widths"].max() <= 8
+    monkeypatch.setattr(codebook_fitting, "_PATTERN_PLACES", 0)
+    assert with_patterns < 0.8 * rmse()
+
+
+def test_ids_that_exactness_can_spare_hold_one_component():
+    def scalars(episodes):
+        return np.count_nonzero(fitted(episodes, tokens=20).quantizer.state.arrays["widths"][:10] == 1)
+
+    assert scalars(walks(0)) == 10 and scalars(np.random.default_rng(0).normal(size=(4, 200, 4))) == 5
 
 
 @pytest.mark.parametrize(
@@ -179,7 +208,7 @@ def test_bad_settings(options, message):
         fitted(walks(0, dimensions=9), **options)
 
 
-@pytest.mark.parametrize("name", ["offset", "basis", "axes", "centres", "width"])
+@pytest.mark.parametrize("name", ["offset", "basis", "widths", "axes", "centres", "width"])
 def test_a_damaged_state_is_refused(name):
     state = trained().quantizer.state
     for broken in (state.arrays[name][:-1], state.arrays[name][..., :-1], state.arrays[name] * np.nan):

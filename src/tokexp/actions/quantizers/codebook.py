@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-AXES = 8  # at each place
 TICKS = 2**14  # in a normalised unit
 DIRECTION_STEPS = 2**16
 # Of a value, in normalised units. A dimension's whole training range is at most 20, so no ids reach this far.
@@ -28,10 +27,12 @@ def in_ticks(moves: Floats) -> Floats:
 
 
 class Codebook:
-    def __init__(self, basis: Floats, axes: Floats, centres: Floats) -> None:
+    def __init__(self, basis: Floats, widths: Floats, axes: Floats, centres: Floats) -> None:
         self.basis = basis  # [rank, steps × D]: spans all that the ids can say
-        self.axes = axes  # [places, AXES, rank]
-        self.centres = centres  # [places, pairs, AXES]
+        self.widths = widths  # [places]: how many axes each has
+        self.axes = axes  # [axes, rank], place after place
+        self.centres = centres  # [axes, pairs]: how far along each axis each centre of its place lies
+        self._place_of = np.repeat(np.arange(len(widths)), widths.astype(np.int64))
 
     def coordinates(self, moves: Floats) -> Floats:
         """From [chunks, steps, D] to [chunks, rank]."""
@@ -40,18 +41,19 @@ class Codebook:
     def encode(self, moves: Floats) -> NDArray[np.int32]:
         """From [chunks, steps, D] to [chunks, places]. Of equally near centres the lowest id wins."""
         residual = self.coordinates(moves)
-        ids = np.empty((len(moves), len(self.axes)), np.int32)
-        for place, (axes, centres) in enumerate(zip(self.axes, self.centres, strict=True)):
-            along = np.rint(residual @ axes.T) @ centres.T
-            pairs = (np.abs(along) - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        ids = np.empty((len(moves), len(self.widths)), np.int32)
+        for place in range(len(self.widths)):
+            axes, centres = self.axes[self._place_of == place], self.centres[self._place_of == place]
+            along = np.rint(residual @ axes.T) @ centres
+            pairs = (np.abs(along) - (centres**2).sum(axis=0) / 2).argmax(axis=1)
             negative = along[np.arange(len(pairs)), pairs] < 0
             ids[:, place] = 2 * pairs + negative
-            residual -= np.rint(np.where(negative[:, None], -centres[pairs], centres[pairs]) @ axes)
+            residual -= np.rint((centres[:, pairs] * (1 - 2 * negative)).T @ axes)
         return ids
 
     def decode(self, ids: NDArray[Any]) -> Floats:
         """From [chunks, at most places] to [chunks, steps × D]. A place that is left out adds nothing, like id 0."""
-        count, places = ids.shape
-        centres = self.centres[np.arange(places), ids >> 1] * (1.0 - 2.0 * (ids & 1))[:, :, None]
-        coordinates = centres.reshape(count, places * AXES) @ self.axes[:places].reshape(-1, len(self.basis))
-        return np.asarray(np.rint(coordinates) @ self.basis / TICKS)
+        used = int(self._place_of.searchsorted(ids.shape[1]))
+        ids = ids[:, self._place_of[:used]]
+        along = self.centres[np.arange(used), ids >> 1] * (1 - 2 * (ids & 1))
+        return np.asarray(np.rint(along @ self.axes[:used]) @ self.basis / TICKS)

@@ -1,22 +1,28 @@
 """Learns the codebook of the quantizer `ordered`, one place after another, each from what the earlier ones leave.
 
-The first places each hold one principal component in a few levels. They carry most of the motion, and a policy learns
-them as it would a regression. Later places spend the whole alphabet on several components at once, which reconstructs
-far better for each id. Whatever is kept is rounded to the grids of codebook.py, so that the last bits of LAPACK do not
-reach the next place.
+There are three kinds of places, in this order:
+- A scalar place holds one principal component in a few levels. These carry most of the motion, and a policy learns
+  them as it would a regression.
+- A pattern place holds whole shapes that recur, such as a gripper that snaps shut at some step. Those take many
+  components to spell. On smooth motion it would only learn the sample by heart, so a trial decides on these.
+- A vector place spends the whole alphabet on a few components at once, which is the most exact for each id.
+
+Whatever is kept is rounded to the grids of codebook.py, so that the last bits of LAPACK do not reach the next place.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokexp._native import actions as native
-from tokexp.actions.quantizers.codebook import AXES, DIRECTION_STEPS, TICKS, Codebook, Floats, in_ticks
+from tokexp.actions.quantizers.codebook import DIRECTION_STEPS, TICKS, Codebook, Floats, in_ticks
 
-CHOSEN_PLACES = range(8, 65)
 _SAMPLE_CHUNKS, _SAMPLE_VALUES = 8192, 2**23
-_LEVELS = 20  # on each side of zero, at a place of one component
+_FEWEST_SCALARS, _PATTERN_PLACES = 4, 3
+_PATTERN_AXES, _VECTOR_AXES = 64, 8
+_LEVELS = 25  # on each side of zero, at a scalar place
 _KNEE = 0.3  # levels lie evenly up to this share of the median size, and in a fixed ratio beyond
 _STRETCH = 1.25  # the most by which a centre passes the largest that a training chunk takes at its place
 _ROUNDS = 3
@@ -27,69 +33,93 @@ def sample_size(values: int) -> int:
     return min(_SAMPLE_CHUNKS, _SAMPLE_VALUES // values)
 
 
-def scalar_places(places: int) -> int:
-    """How many of the first places hold one component."""
-    return min(max(4, places // 4), places // 2)
+@dataclass(frozen=True)
+class Trial:
+    """What a smaller fit showed on chunks that it did not see."""
+
+    has_patterns: bool
+    needed: int | None  # about the fewest places that were exact enough, if any were
 
 
-def fit_codebook(moves: Floats, places: int, alphabet: int) -> Codebook:
+def fit_codebook(moves: Floats, places: int, alphabet: int, trial: Trial) -> Codebook:
     """`moves` is a sample of [chunks, steps, D]."""
-    growth = CodebookGrowth(moves, _rank_for(places))
-    axes, centres = zip(*growth.places(places, scalar_places(places), alphabet), strict=True)
-    return Codebook(growth.basis, np.stack(axes), np.stack(centres))
+    spare = max(places - (trial.needed or places), 0)
+    growth = _Growth(moves, places, sample_size(moves[0].size))
+    axes, centres = zip(*growth.places(_scalar_places(places, spare), trial.has_patterns, alphabet), strict=True)
+    widths = np.array([len(one) for one in axes], float)
+    return Codebook(growth.basis, widths, np.concatenate(axes), np.concatenate([one.T for one in centres]))
 
 
-def enough_places(fitting: Floats, validation: Floats, rmse: float, alphabet: int) -> int | None:
-    """About the fewest places of CHOSEN_PLACES that bring the mean validation chunk within `rmse`, if any do."""
-    fewest, most = CHOSEN_PLACES[0], CHOSEN_PLACES[-1]
-    growth = CodebookGrowth(fitting, _rank_for(most))
-    ticks = in_ticks(validation)
-    residual = np.rint(ticks @ growth.basis.T)
-    unspanned = ((ticks - residual @ growth.basis) ** 2).sum(axis=1)
-    for count, (axes, centres) in enumerate(growth.places(most, scalar_places(fewest), alphabet), 1):
-        residual -= _motions(_nearest(residual, axes, centres), axes, centres)
-        if np.sqrt((unspanned + (residual**2).sum(axis=1)) / ticks.shape[1]).mean() <= rmse * TICKS:
-            # A longer code has more places of one component, and each says about half as much as another.
-            places = max(count + (scalar_places(count) - scalar_places(fewest) + 1) // 2, fewest)
-            return places if places <= most else None
-    return None
+def run_trial(fitting: Floats, validation: Floats, goal: float, fewest: int, most: int, alphabet: int) -> Trial:
+    """`goal` is the RMSE that the mean validation chunk should reach, with `fewest` to `most` places."""
+    size = sample_size(fitting[0].size) // 2
+    fitting, ticks = fitting[:: len(fitting) // size + 1], in_ticks(validation)
+
+    def errors_by_place(has_patterns: bool) -> Floats:
+        """[places, chunks], until the goal is reached."""
+        growth, errors = _Growth(fitting, most, size), []
+        residual = np.rint(ticks @ growth.basis.T)
+        unspanned = ((ticks - residual @ growth.basis) ** 2).sum(axis=1)
+        for axes, centres in growth.places(_scalar_places(fewest, 0), has_patterns, alphabet):
+            residual -= _motions(np.rint(residual @ axes.T), axes, centres)
+            errors.append(np.sqrt((unspanned + (residual**2).sum(axis=1)) / ticks.shape[1]) / TICKS)
+            if len(errors) >= fewest and errors[-1].mean() <= goal:
+                break
+        return np.array(errors)
+
+    plain, patterned = errors_by_place(False), errors_by_place(True)
+    last = min(len(plain), len(patterned)) - 1
+    # Patterns cost time and suit only motion like the sample's, so they must win clearly.
+    has_patterns = bool(np.linalg.norm(patterned[last]) < 0.9 * np.linalg.norm(plain[last]))
+    reached = np.flatnonzero((patterned if has_patterns else plain).mean(axis=1) <= goal)
+    if not reached.size:
+        return Trial(has_patterns, None)
+    # A longer code has more scalar places than the trial had, and each says about half as much as another.
+    needed = int(reached[0]) + 1
+    needed += max(_scalar_places(needed, 0) - _FEWEST_SCALARS + 1, 0) // 2
+    return Trial(has_patterns, needed if needed <= most else None)
 
 
-def native_codebook(axes: NDArray[np.floating], centres: NDArray[np.floating]) -> native.Codebook:
-    return native.Codebook(axes.astype(np.float32), np.ascontiguousarray(centres.transpose(0, 2, 1), np.float32))
+def native_codebook(widths: Floats, axes: Floats, centres: Floats) -> native.Codebook:
+    return native.Codebook(
+        [int(width) for width in widths], *(np.array(one, np.float32, order="C") for one in (axes, centres))
+    )
 
 
-def _rank_for(places: int) -> int:
-    """A component that gets under a quarter of an id is not worth keeping."""
-    return min(max(4 * places, 48), 384)
+def _scalar_places(places: int, spare: int) -> int:
+    """A quarter of the places, and one more for each that exactness can spare, up to half."""
+    return min(max(_FEWEST_SCALARS, places // 4) + spare, places // 2)
 
 
-class CodebookGrowth:
-    def __init__(self, moves: Floats, rank: int) -> None:
+class _Growth:
+    def __init__(self, moves: Floats, places: int, size: int) -> None:
+        self._places, self._real = places, len(moves)
         self._random = np.random.RandomState(0)  # its streams are the same in every version of numpy
         # Copies with each dimension a little stretched or shrunk stand in for motion that the sample lacks.
-        self._real = len(moves)
-        copies = moves[np.arange(max(sample_size(moves[0].size) - len(moves), len(moves) // 2)) % len(moves)]
-        stretch = self._stretches((len(copies), 1, 1)) * self._stretches((len(copies), 1, moves.shape[2]))
-        ticks = in_ticks(np.concatenate([moves, copies * stretch]))
-        self.basis = self._span(ticks, rank)
+        copies = max(size - len(moves), len(moves) // 2)
+        originals = np.arange(copies) * len(moves) // copies
+        stretch = self._stretches((copies, 1, 1)) * self._stretches((copies, 1, moves.shape[2]))
+        ticks = in_ticks(np.concatenate([moves, moves[originals] * stretch]))
+        # Patterns never see a third of the stretches of time, so later places meet the errors that new chunks have.
+        self._teaches_patterns = np.concatenate([np.arange(len(moves)), originals]) * 12 // len(moves) % 3 != 1
+        self.basis = self._span(ticks, min(max(4 * places, 96), 384))  # no id can say much of more components
         self._residual = np.rint(ticks @ self.basis.T)
 
-    def places(self, count: int, scalars: int, alphabet: int) -> Iterator[tuple[Floats, Floats]]:
-        """The axes and centres of each place."""
-        for place in range(count):
-            axes = np.zeros((AXES, len(self.basis)))
-            found = _principal_axes(self._residual, 1 if place < scalars else AXES)
-            axes[: len(found)] = found
+    def places(self, scalars: int, has_patterns: bool, alphabet: int) -> Iterator[tuple[Floats, Floats]]:
+        """The [axes, rank] and the centres [pairs, axes] of each place."""
+        for place in range(self._places):
+            is_pattern = has_patterns and scalars <= place < scalars + _PATTERN_PLACES
+            axes = _principal_axes(
+                self._residual, 1 if place < scalars else _PATTERN_AXES if is_pattern else _VECTOR_AXES
+            )
             points = np.rint(self._residual @ axes.T)
-            sizes = _sizes(points[: self._real])
-            centres = np.zeros((alphabet // 2, AXES))
-            if sizes.any() and place < scalars:
-                levels = _levels(sizes[sizes > 0], min(_LEVELS, len(centres) - 1))
-                centres[1 : 1 + len(levels), 0] = levels
-            elif sizes.any():
-                self._cluster(points, centres)
-            self._residual -= _motions(_nearest(points, np.eye(AXES), centres), axes, centres)
+            centres = np.zeros((alphabet // 2, len(axes)))
+            if place < scalars:
+                _spread_levels(centres, points[: self._real])
+            else:
+                self._cluster(centres, points[self._teaches_patterns] if is_pattern else self._blurred(points))
+                _keep_within_reach(centres, points[: self._real])
+            self._residual -= _motions(points, axes, centres)
             yield axes, centres
 
     def _stretches(self, shape: tuple[int, ...]) -> Floats:
@@ -98,43 +128,58 @@ class CodebookGrowth:
     def _span(self, ticks: Floats, rank: int) -> Floats:
         """The first principal components, by subspace iteration, whose work grows only linearly with a chunk's size."""
         if ticks.shape[1] <= 2 * rank:
-            basis = _principal_axes(ticks, rank)
-        else:
-            span = self._random.standard_normal((ticks.shape[1], rank + rank // 4))
-            for _ in range(2):
-                span = np.linalg.qr(ticks.T @ np.linalg.qr(ticks @ span)[0])[0]
-            basis = _principal_axes(ticks @ span, rank, span)
-        return basis if len(basis) else np.zeros((1, ticks.shape[1]))
+            return _principal_axes(ticks, rank)
+        span = self._random.standard_normal((ticks.shape[1], rank + rank // 4))
+        for _ in range(2):
+            span = np.linalg.qr(ticks.T @ np.linalg.qr(ticks @ span)[0])[0]
+        return _principal_axes(ticks @ span, rank, span)
 
-    def _cluster(self, points: Floats, centres: Floats) -> None:
-        """k-means for centres in opposite pairs, from small to large.
+    def _blurred(self, points: Floats) -> Floats:
+        """With random signs and sizes, which leave k-means only the spread to learn.
 
-        Plain k-means gives each rare chunk a centre of its own. Later places then see no large errors, and cannot mend
-        those of new chunks. Random signs and sizes leave it only the spread to learn.
+        Else each rare chunk gets a centre of its own. Later places then see no large errors, and cannot mend any.
         """
-        real, points = points[: self._real], points[points.any(axis=1)]
-        points = np.rint(points * self._random.choice([-1, 1], points.shape) * self._stretches((len(points), 1)))
+        return np.asarray(
+            np.rint(points * self._random.choice([-1, 1], points.shape) * self._stretches((len(points), 1)))
+        )
+
+    def _cluster(self, centres: Floats, points: Floats) -> None:
+        """k-means for centres in opposite pairs."""
+        points = points[points.any(axis=1)]
         # Large chunks make most of the squared error, so they seed more centres.
         order = np.argsort(self._random.exponential(size=len(points)) / _sizes(points), kind="stable")
         seeds = points[order[: len(centres) - 1]]
-        learned = centres[1 : 1 + len(seeds)]
-        learned[:] = seeds
+        centres[1 : 1 + len(seeds)] = seeds
         for _ in range(_ROUNDS):
-            ids = _nearest(points, np.eye(AXES), centres)
-            counts = np.bincount(ids >> 1, minlength=len(centres))[1 : 1 + len(seeds), None]
+            ids = _nearest(points, centres)
+            counts = np.bincount(ids >> 1, minlength=len(centres))[:, None]
             sums = np.stack([np.bincount(ids >> 1, one, len(centres)) for one in (points * _signs(ids)).T], axis=1)
-            learned[:] = np.where(counts, np.rint(sums[1 : 1 + len(seeds)] / np.maximum(counts, 1)), learned)
-        reach = max(_STRETCH * _sizes(centres)[_nearest(real, np.eye(AXES), centres) >> 1].max(), 1)
-        learned[:] = np.trunc(learned * (reach / np.maximum(_sizes(learned), reach))[:, None])
-        learned[:] = learned[np.argsort(_sizes(learned), kind="stable")]
+            centres[1:] = np.where(counts, np.rint(sums / np.maximum(counts, 1)), centres)[1:]
 
 
-def _nearest(residual: Floats, axes: Floats, centres: Floats) -> NDArray[np.int32]:
-    """The ids at one place."""
-    return native_codebook(axes[None], centres[None]).encode(residual)[:, 0]
+def _spread_levels(centres: Floats, points: Floats) -> None:
+    """Fine near zero: a wide level for "stay still" is so often the likeliest that a greedy policy stalls."""
+    if (sizes := np.abs(points[points != 0])).size:
+        count, knee = min(_LEVELS, len(centres) - 1), _KNEE * np.median(sizes)
+        top = np.arcsinh(np.quantile(sizes, 0.999) / knee)
+        centres[: count + 1, 0] = np.rint(knee * np.sinh(np.arange(count + 1) / count * top))
 
 
-def _motions(ids: NDArray[np.int32], axes: Floats, centres: Floats) -> Floats:
+def _keep_within_reach(centres: Floats, points: Floats) -> None:
+    """So that no id is a jump. It also sorts the centres from small to large."""
+    reach = max(_STRETCH * _sizes(centres)[_nearest(points, centres) >> 1].max(), 1)
+    centres[:] = np.trunc(centres * (reach / np.maximum(_sizes(centres), reach))[:, None])
+    centres[:] = centres[np.argsort(_sizes(centres), kind="stable")]
+
+
+def _nearest(points: Floats, centres: Floats) -> NDArray[np.int32]:
+    width = points.shape[1]
+    return native_codebook(np.array([width]), np.eye(width), centres.T).encode(points)[:, 0]
+
+
+def _motions(points: Floats, axes: Floats, centres: Floats) -> Floats:
+    """What the ids of these points add."""
+    ids = _nearest(points, centres)
     return np.asarray(np.rint((centres[ids >> 1] * _signs(ids)) @ axes))
 
 
@@ -147,16 +192,10 @@ def _signs(ids: NDArray[np.int32]) -> Floats:
 
 
 def _principal_axes(rows: Floats, most: int, span: Floats | None = None) -> Floats:
-    """[axis, column], or with `span` in the space of its rows. None is along what is only rounding."""
+    """[axis, column], or with `span` in the space of its rows. If all that is left is rounding, one axis of zeros."""
     energies, vectors = np.linalg.eigh(rows.T @ rows)
     count = min(most, int(np.count_nonzero(energies > max(len(rows), 1e-9 * energies[-1]))))
-    axes = vectors.T[::-1][:count]
+    axes = vectors.T[::-1][:count] if count else np.zeros((1, len(vectors)))
     axes = np.rint((axes if span is None else axes @ span.T) * DIRECTION_STEPS) / DIRECTION_STEPS
     # An eigenvector's sign is arbitrary, so fix it.
-    return np.asarray(axes * np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None] + 0.0)
-
-
-def _levels(sizes: Floats, count: int) -> Floats:
-    """Fine near zero: a wide level for "stay still" is so often the likeliest that a greedy policy stalls."""
-    knee, top = _KNEE * np.median(sizes), np.quantile(sizes, 0.999)
-    return np.asarray(np.rint(knee * np.sinh(np.arange(1, count + 1) / count * np.arcsinh(top / knee))))
+    return np.asarray(axes * np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None])

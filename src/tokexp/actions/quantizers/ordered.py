@@ -6,12 +6,12 @@ import numpy as np
 
 from tokexp.actions.options import OrderedOptions
 from tokexp.actions.quantizers.chunks import Chunks, Floats
-from tokexp.actions.quantizers.codebook import AXES, REACH, Codebook
+from tokexp.actions.quantizers.codebook import REACH, Codebook
 from tokexp.actions.quantizers.codebook_fitting import (
-    CHOSEN_PLACES,
-    enough_places,
+    Trial,
     fit_codebook,
     native_codebook,
+    run_trial,
     sample_size,
 )
 from tokexp.actions.quantizers.cosines import dct_basis
@@ -22,17 +22,20 @@ from tokexp.limits import MAX_ORDERED_VALUES
 
 log = logging.getLogger(__name__)
 
+_CODEBOOK = ("basis", "widths", "axes", "centres")
 _FAST_SCALE = 10
+_FEWEST_CHOSEN, _MOST_CHOSEN = 8, 64
 
 
 class Ordered(Transform[OrderedOptions]):
     def __init__(self, options: OrderedOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
         super().__init__(options, frame, arrays)
-        basis, axes, centres = arrays["basis"], arrays["axes"], arrays["centres"]
-        if len(axes) != len(centres) or axes.shape[2] != len(basis):
+        basis, widths, axes, centres = (arrays[name] for name in _CODEBOOK)
+        are_counts = ((widths >= 1) & (widths == widths.round())).all()
+        if not (are_counts and widths.sum() == len(axes) == len(centres) and axes.shape[1] == len(basis)):
             raise InputError("The quantizer is damaged (its arrays do not fit). Restore the run folder from a copy.")
-        self.code = Code(len(axes), options.alphabet)
-        self.codebook, self._native = Codebook(basis, axes, centres), native_codebook(axes, centres)
+        self.code = Code(len(widths), options.alphabet)
+        self.codebook, self._native = Codebook(basis, widths, axes, centres), native_codebook(widths, axes, centres)
 
     @classmethod
     def sample_size(cls, frame: Frame) -> int:
@@ -49,17 +52,27 @@ class Ordered(Transform[OrderedOptions]):
         moves = _even_sample(frame, blocks, cls.sample_size(frame))
         offset = _offset(moves)
         moves = np.nan_to_num(moves - offset).clip(-REACH, REACH)
-        codebook = fit_codebook(moves, options.tokens or _choose_tokens(moves, options.alphabet), options.alphabet)
-        return {"offset": offset, "basis": codebook.basis, "axes": codebook.axes, "centres": codebook.centres}
+        most = options.tokens or _MOST_CHOSEN
+        trial = _trial(moves, most, options.alphabet)
+        if trial.needed is None and options.tokens is None:
+            log.warning(
+                "With %d ids a chunk, the most that it chooses, quantizer=ordered is less exact than FAST on this "
+                "data. Look at the errors, and for smaller ones raise quantizer.tokens or lower data.chunk.",
+                most,
+            )
+        tokens = options.tokens or max(trial.needed or most, _FEWEST_CHOSEN)
+        codebook = fit_codebook(moves, tokens, options.alphabet, trial)
+        return {"offset": offset} | {name: getattr(codebook, name) for name in _CODEBOOK}
 
     @classmethod
     def array_shapes(cls, options: OrderedOptions, frame: Frame) -> dict[str, tuple[int, ...]]:
-        places, width = options.tokens or ANY, len(frame.unit)
+        width = len(frame.unit)
         return {
             "offset": (width,),
             "basis": (ANY, (frame.chunk or 0) * width),
-            "axes": (places, AXES, ANY),
-            "centres": (places, options.alphabet // 2, AXES),
+            "widths": (options.tokens or ANY,),
+            "axes": (ANY, ANY),
+            "centres": (ANY, options.alphabet // 2),
         }
 
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
@@ -106,18 +119,11 @@ def _offset(moves: Floats) -> Floats:
     return offset
 
 
-def _choose_tokens(moves: Floats, alphabet: int) -> int:
-    """As many as bring the mean validation chunk as near as FAST's rounding does."""
+def _trial(moves: Floats, most: int, alphabet: int) -> Trial:
+    """Its goal is to bring the mean validation chunk as near as FAST's rounding does."""
     held = np.arange(len(moves)) * 10 // len(moves) % 5 == 2  # whole stretches, since neighbours overlap
     if not held.any():
-        return CHOSEN_PLACES[0]
+        return Trial(False, _FEWEST_CHOSEN)
     coefficients = dct_basis(moves.shape[1]) @ moves[held] * _FAST_SCALE
     goal = float(np.sqrt(((coefficients - np.rint(coefficients)) ** 2).mean(axis=(1, 2))).mean()) / _FAST_SCALE
-    if tokens := enough_places(moves[~held], moves[held], goal, alphabet):
-        return tokens
-    log.warning(
-        "With %d ids a chunk, the most that it chooses, quantizer=ordered is less exact than FAST on this data. "
-        "Look at the errors, and for smaller ones raise quantizer.tokens or lower data.chunk.",
-        CHOSEN_PLACES[-1],
-    )
-    return CHOSEN_PLACES[-1]
+    return run_trial(moves[~held], moves[held], goal, min(_FEWEST_CHOSEN, most), most, alphabet)
