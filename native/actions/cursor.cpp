@@ -82,6 +82,17 @@ void Cursor::allowed(Span<bool> mask) const {
   }
 }
 
+// Only a token that beats the best so far is checked: about log(vocabulary) of them.
+Token Cursor::best(Span<const float> scores) const {
+  if (is_done()) return 0;
+  Token best = -1;
+  for (const Token token : shapes_->rooted_in(columns_[frontier_])) {
+    const bool beats = best < 0 || scores[token] > scores[best] || (scores[token] == scores[best] && token < best);
+    if (beats && fits(shapes_->of(token)) && can_finish(shapes_->of(token))) best = token;
+  }
+  return best;
+}
+
 std::string Cursor::objection(Token token) const {
   const bool is_known = token >= 0 && token < shapes_->size();
   const char* fault = !is_known                         ? "is not in the vocabulary"
@@ -129,6 +140,14 @@ Cursors::Cursors(std::vector<Cursor> each) : each_(std::move(each)) {
 void Cursors::allowed(Span<bool> masks) const {
   const auto size = static_cast<size_t>(vocab_size());
   for (size_t index = 0; index < each_.size(); ++index) each_[index].allowed({&masks[index * size], size});
+}
+
+std::vector<Token> Cursors::best(Span<const float> scores) const {
+  const auto size = static_cast<size_t>(vocab_size());
+  if (scores.size != each_.size() * size) refuse("The scores must be ", each_.size(), " rows of ", size, ".");
+  std::vector<Token> tokens;
+  for (const Cursor& cursor : each_) tokens.push_back(cursor.best({&scores[tokens.size() * size], size}));
+  return tokens;
 }
 
 void Cursors::push(Span<const Token> tokens) {

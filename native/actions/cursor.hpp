@@ -28,6 +28,7 @@ class Cursor {
   int64_t position() const { return position_; }
   int64_t size() const { return steps_ * static_cast<int64_t>(columns_.size()); }
   void allowed(Span<bool> mask) const;
+  Token best(Span<const float> scores) const;  // the first allowed token with the highest score; 0 once it is done
   std::string objection(Token token) const;  // empty if it is allowed
   void push(Token token);                    // refuses one that is not allowed, and is then unchanged
 
@@ -62,6 +63,7 @@ class Cursors {
   const std::vector<Cursor>& each() const { return each_; }
   Token vocab_size() const { return each_[0].vocab_size(); }
   void allowed(Span<bool> masks) const;
+  std::vector<Token> best(Span<const float> scores) const;
   void push(Span<const Token> tokens);  // all or none; a sequence that is whole ignores its token
   Cursors select(Span<const int64_t> indices) const;
 

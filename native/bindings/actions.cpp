@@ -91,6 +91,7 @@ void bind(py::module_ module) {
       .def("positions", [](const Cursors& self) { return of_each(self, &Cursor::position); })
       .def("sizes", [](const Cursors& self) { return of_each(self, &Cursor::size); })
       .def("push", [](Cursors& self, const Array<Token>& ids) { self.push(view(ids)); })
+      .def("best", [](const Cursors& self, const Array<float>& scores) { return to_array(self.best(view(scores))); })
       .def("select", [](const Cursors& self, const Array<int64_t>& indices) { return self.select(view(indices)); })
       .def("allowed", [](const Cursors& self) {
         Array<bool> masks({static_cast<py::ssize_t>(self.each().size()), py::ssize_t{self.vocab_size()}});

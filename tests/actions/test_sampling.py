@@ -130,7 +130,9 @@ def test_a_batch_of_cursors_is_its_cursors(name, family):
         masks, before = batch.allowed(), batch.position
         assert np.array_equal(masks, [one.allowed() for one in each])
         assert batch.done.tolist() == [one.done for one in each]
-        ids = (masks * generator.random(masks.shape)).argmax(axis=1)
+        scores = generator.integers(20, size=masks.shape)  # with ties
+        ids = np.where(masks, scores, -1).argmax(axis=1)
+        assert np.array_equal(batch.best(scores), ids)
         last = np.flatnonzero(~batch.done)[-1]
         with pytest.raises(InputError, match=f"Sequence {last}"):
             batch.push(np.where(np.arange(4) == last, -1, ids))
@@ -140,6 +142,9 @@ def test_a_batch_of_cursors_is_its_cursors(name, family):
         assert batch.position.tolist() == [one.position for one in each]
         assert (batch.position >= before).all()
     assert batch.select([1, 0]).position.tolist() == [CHUNK * (2 if name == "delta" else 3), CHUNK * 3]
+    for scores in (np.zeros((4, 3)), np.full(masks.shape, np.nan)):
+        with pytest.raises(InputError, match="scores"):
+            batch.best(scores)
     for call in (lambda: batch.select([4]), lambda: batch.push([0]), lambda: tokenizer.cursors(0, CHUNK)):
         with pytest.raises(InputError):
             call()

@@ -104,6 +104,16 @@ class Cursors:
         """[sequences, vocabulary]. The row of a whole sequence is all false."""
         return self._state.allowed()
 
+    def best(self, scores: Any) -> NDArray[np.int64]:
+        """For each sequence, the allowed id with the highest of `scores` [sequences, vocabulary], compared as float32.
+
+        It is the argmax under `allowed()`, and far quicker.
+        """
+        array = np.ascontiguousarray(as_array(scores, "scores"), np.float32)
+        if array.ndim != 2 or len(array) != len(self) or np.isnan(array).any():
+            raise InputError(f"scores has the shape {array.shape}. Give a row for each of {len(self)}, with no NaN.")
+        return self._state.best(array.ravel()).astype(np.int64)
+
     def push(self, ids: Sequence[int] | NDArray[np.int64]) -> None:
         """An id for each sequence; a whole one ignores it. If one is not allowed, nothing changes."""
         self._state.push(_id_array(ids))

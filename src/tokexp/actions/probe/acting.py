@@ -42,29 +42,25 @@ def generate(
     active: NDArray[np.bool_],
     rng: np.random.Generator | None = None,
 ) -> IdSequences:
-    cursors = [tokenizer.cursor(tokenizer.quantizer.chunk or 0, active_dims=np.flatnonzero(a).tolist()) for a in active]
+    assert tokenizer.quantizer.chunk is not None
+    cursors = tokenizer.cursors(len(features), tokenizer.quantizer.chunk, active_dims=list(active))
     live, observed = np.arange(len(features)), policy.observer(features)
     chosen = np.full(len(live), policy.start)
     memory: Memory | None = None
     owners: list[NDArray[np.int64]] = []
     ids = []
-    while len(live):
+    while True:
         hidden, memory = policy(observed, torch.from_numpy(chosen[:, None]).to(observed.device), len(owners), memory)
         scores = policy.head(hidden[:, 0]).cpu().numpy()
         if rng is not None:  # with Gumbel noise, the highest score among any set of ids is a sample from that set
             scores -= np.log(rng.standard_exponential(scores.shape, np.float32) + 1e-30)
-        chosen = scores.argmax(axis=1)
-        for row, number in enumerate(live):  # TEMP
-            try:
-                cursors[number]._state.extend(chosen[row : row + 1].astype(np.int32))
-            except ValueError:
-                chosen[row] = np.where(cursors[number].allowed(), scores[row], -np.inf).argmax()
-                cursors[number].push(chosen[row])
+        cursors.push(chosen := cursors.best(scores))
         owners.append(live)
         ids.append(chosen)
-        going = np.flatnonzero([not cursors[number].done for number in live])
+        if not (going := np.flatnonzero(~cursors.done)).size:
+            break
         if len(going) < len(live):
-            live, chosen, observed = live[going], chosen[going], observed[going]
+            cursors, live, chosen, observed = cursors.select(going), live[going], chosen[going], observed[going]
             memory = memory[0][:, going], memory[1][:, going]
     owner = np.concatenate(owners)
     in_order = np.concatenate(ids)[np.argsort(owner, kind="stable")]
