@@ -1,5 +1,6 @@
 """The data of the benchmarks, as files: the real sets that are present, and generated ones in their place."""
 
+import itertools
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from harness import real_data
 
 from tokexp.actions.corpus import Cells
 from tokexp.actions.readers.demo import demo_episodes
+from tokexp.corpus import pieces
 from tokexp.text.readers.demo import demo_lines
 
 GENERATED_STEPS = 2_000_000
@@ -55,6 +57,33 @@ def generated_actions():
     episodes, path = demo_episodes(0), _new_file("generated.npz")
     np.savez(path, actions=episodes.values, episode_ends=episodes.ends)
     return path
+
+
+def many_actions(steps, source=None):
+    """An .npz of at least so many steps × 7. With a `source`, its episodes replayed at random speeds and sizes."""
+    episodes, total = [], 0
+    for episode in _replayed(source) if source else _generated():
+        episodes.append(episode.astype(np.float32))
+        if (total := total + len(episode)) >= steps:
+            break
+    path = _new_file(f"{source.stem if source else 'generated'}_{steps}.npz")
+    np.savez(path, actions=np.concatenate(episodes), episode_ends=np.cumsum([len(one) for one in episodes]))
+    return path
+
+
+def _generated():
+    for scene in map(demo_episodes, itertools.count()):
+        yield from pieces(scene.values, scene.ends)
+
+
+def _replayed(source):
+    random = np.random.default_rng(0)
+    with np.load(source) as file:
+        originals = pieces(file["actions"][:, :7], file["episode_ends"])
+    for original in itertools.cycle(originals):
+        times = np.arange(random.uniform(), len(original) - 1, random.uniform(1, 2))
+        joints = np.column_stack([np.interp(times, np.arange(len(original)), joint) for joint in original.T])
+        yield joints * random.uniform(0.7, 1.3, 7)
 
 
 def generated_book(seed=0):
