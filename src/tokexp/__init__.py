@@ -8,17 +8,19 @@ from tokexp.errors import InputError
 from tokexp.moved import MovedModules
 
 if TYPE_CHECKING:
-    from tokexp.api import load, train
+    from tokexp.api import load, results, run_sweep, train
     from tokexp.shards.batching import batches
     from tokexp.tokenizer.base import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Tokenizer", "batches", "load", "train"]
+__all__ = ["InputError", "Tokenizer", "batches", "load", "results", "run_sweep", "train"]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "batches": "tokexp.shards.batching",
     "load": "tokexp.api",
+    "results": "tokexp.api",
+    "run_sweep": "tokexp.api",
     "train": "tokexp.api",
     "Tokenizer": "tokexp.tokenizer.base",
 }

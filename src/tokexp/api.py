@@ -1,10 +1,10 @@
-"""`tokexp.load` and `tokexp.train`."""
+"""`tokexp.load`, `train`, `run_sweep` and `results`."""
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from tokexp.settings.groups import GROUPS
 from tokexp.settings.schema import keys_with, schema, user_keys
 from tokexp.settings.section import Role
 from tokexp.tokenizer.base import Tokenizer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +59,40 @@ def train(
     tokenizer = trained.parts.build(trained.merges, settings.threads)
     training.warn_if_short(trained, tokenizer.vocab_size, settings)
     return tokenizer
+
+
+def run_sweep(
+    overrides: Sequence[str],
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    config_dir: str | os.PathLike[str] | None = None,
+) -> "pl.DataFrame":
+    """What `tokexp -m OVERRIDE...` does, into `folder`. Returns its summary, in which a job that failed is a row."""
+    from tokexp.compose.single import make_sweep
+    from tokexp.sweep.driver import start_sweep
+    from tokexp.sweep.isolation import Worker
+
+    if isinstance(overrides, str | Mapping) or not all(isinstance(line, str) for line in overrides):
+        raise InputError('run_sweep takes a list of overrides, such as ["vocab_size=512,1024", "seed=0,1"].')
+    place, plan, launcher = make_sweep(
+        overrides,
+        None if folder is None else Path(folder).expanduser().absolute(),
+        None if config_dir is None else os.fspath(config_dir),
+    )
+    with Worker() as worker:
+        start_sweep(place, plan, launcher, worker)
+    return results(place)
+
+
+def results(folder: str | os.PathLike[str], *folders: str | os.PathLike[str]) -> "pl.DataFrame":
+    """A row for each job in these runs, sweeps or folders of those: as in summary.parquet, and then its `folder`."""
+    import polars as pl
+
+    from tokexp.store.study import find_runs, summary_table, varying_keys
+
+    runs = find_runs(Path(one).expanduser() for one in (folder, *folders))
+    keys = dict.fromkeys([*(key for run in runs for key in run.swept_keys), *varying_keys(runs)])
+    return summary_table(runs, list(keys)).with_columns(folder=pl.Series([str(run.folder.absolute()) for run in runs]))
 
 
 def _corpus(data: Any, bins: Any) -> tuple[str, Corpus]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -90,6 +90,10 @@ class Domain(ABC, Generic[Data]):
 
     def unpack(self, bundle: Bundle) -> Corpus:
         raise NotImplementedError("a streamed corpus is not cached")
+
+    @abstractmethod
+    def estimate_memory(self, corpus: Data, grid: Sequence[Settings]) -> list[int]:
+        """For each of these jobs, roughly the bytes that training on `corpus` and evaluating take at their peak."""
 
     def prepare(self, corpus: Data, settings: Settings) -> Prepared:
         return Prepared(corpus)

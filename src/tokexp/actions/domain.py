@@ -1,6 +1,6 @@
 """Real-valued actions and cells, as shared code sees them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import polars as pl
 from tokexp.actions import metrics, quantizers, records
 from tokexp.actions.corpus import ABSENT, Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
+from tokexp.actions.memory import job_bytes
 from tokexp.actions.options import ActionData, StepData
 from tokexp.actions.readers import arrays, formats
 from tokexp.actions.readers.demo import demo_episodes, select_demo
@@ -53,6 +54,9 @@ class _StepDomain(Domain[Steps]):
             name: tuple(value) if isinstance(value, list) else value for name, value in bundle.values.items()
         }
         return (Cells if "bins" in bundle.arrays else Episodes)(**fields | bundle.arrays)
+
+    def estimate_memory(self, corpus: Steps, grid: Sequence[Settings]) -> list[int]:
+        return [job_bytes(corpus, settings) for settings in grid]
 
     def record_details(self, corpus: Steps, settings: Settings) -> pl.DataFrame:
         return records.record_details(corpus, StepData.of(settings))

@@ -27,6 +27,8 @@ Results go to a new folder under ./outputs, or to hydra.run.dir or hydra.sweep.d
 _ENDING = """\
 Hydra
   --cfg job                       show the config and run nothing
+  --dry-run                       list the jobs, their trainings and their memory, and run nothing
+  hydra/sweeper=optuna            search in place of a grid, as in 'vocab_size=interval(512,4096)'
   hydra/launcher=joblib           run jobs side by side; submitit_slurm runs them on a cluster
   eval "$(tokexp -sc install=bash)"   tab completion
   --hydra-help                    Hydra's other flags"""

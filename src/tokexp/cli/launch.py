@@ -17,7 +17,8 @@ from tokexp.compose.grid import expand
 from tokexp.compose.hydra_options import output_folder, read_launcher, require_supported, select
 from tokexp.compose.overrides import interpolation_error, quote
 from tokexp.errors import InputError
-from tokexp.store.plan import Job, Plan, new_name
+from tokexp.store import attempt
+from tokexp.store.plan import Job, new_name
 from tokexp.sweep.driver import run_single, start_sweep
 from tokexp.sweep.isolation import Worker
 
@@ -28,6 +29,7 @@ def launch(command_line: list[str], worker: Worker) -> int:
         return 0
     parser = get_args_parser()
     parser.usage = "tokexp [-m] [OVERRIDE...]; see tokexp --help"
+    parser.add_argument("--dry-run", action="store_true", help="List the jobs; run and write nothing")
     arguments = parser.parse_intermixed_args(command_line)
     if arguments.experimental_rerun:
         raise InputError("--experimental-rerun would load a pickle. Use: tokexp rerun FOLDER")
@@ -47,11 +49,19 @@ def launch(command_line: list[str], worker: Worker) -> int:
         os.environ.update(environment)
         worker.stop(at_once=True)  # it restarts with them
     folder = output_folder(grid.config, is_sweep=grid.is_sweep)
+    if arguments.dry_run:
+        from tokexp.cli.dry_run import print_preview
+
+        launcher = read_launcher(grid.config, folder)
+        attempt.require_unused(folder, for_sweep=grid.is_sweep)
+        print_preview(grid.plan(launcher.name), is_local=launcher.is_local)
+        return 0
     if not grid.is_sweep:
         return _single(Job(folder=str(folder), settings=grid.points[0].settings, sweep=new_name()), worker)
     launcher = read_launcher(grid.config, folder)
-    print(f"Sweep of {len(grid.points)} in {folder}", file=sys.stderr)
-    start_sweep(folder, Plan(launcher=launcher.name, swept_keys=grid.swept_keys, points=grid.points), launcher, worker)
+    plan = grid.plan(launcher.name)
+    print(f"Sweep of {plan.job_count} in {folder}", file=sys.stderr)
+    start_sweep(folder, plan, launcher, worker)
     return display.conclude_sweep(folder)
 
 

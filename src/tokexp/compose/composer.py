@@ -129,7 +129,7 @@ class Composer:
             if key == "hydra/launcher" and choice in EXTRAS:
                 plugin = f"hydra_plugins.hydra_{choice.partition('_')[0]}_launcher"
                 import_extra(plugin, EXTRAS[choice], f"hydra/launcher={choice}")
-            elif key == "hydra/launcher":
+            elif key in ("hydra/launcher", "hydra/sweeper"):
                 self._require_option(key, choice)
 
     def compose(self, lines: Sequence[str]) -> DictConfig:

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -12,7 +13,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from tokexp.compose.composer import Composer
+from tokexp.compose.hydra_options import is_search
 from tokexp.compose.overrides import Axis, Overrides, resolve
+from tokexp.compose.search import define_search
 from tokexp.errors import InputError
 from tokexp.resources import CONF
 from tokexp.settings import Settings, parse_settings
@@ -21,7 +24,7 @@ from tokexp.settings.groups import GROUPS
 from tokexp.settings.paths import with_absolute_paths
 from tokexp.settings.schema import assign, dotted, keys_with
 from tokexp.settings.section import Role
-from tokexp.store.plan import GridPoint, require_job_count
+from tokexp.store.plan import GridPoint, Plan, Search, require_job_count
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,11 @@ class Grid:
     config: DictConfig  # Hydra's own keys are read from this
     is_sweep: bool
     swept_keys: list[str]
-    points: list[GridPoint]
+    points: list[GridPoint]  # of a search, its first trials
+    search: Search | None = None
+
+    def plan(self, launcher: str) -> Plan:
+        return Plan(launcher=launcher, swept_keys=self.swept_keys, points=self.points, search=self.search)
 
 
 def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
@@ -44,6 +51,17 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         if lines not in configs:
             configs[lines] = composer.compose(lines)
         return configs[lines]
+
+    bases: dict[int, dict[str, Any]] = {}
+
+    def grid_point(axes: dict[str, Axis], point: dict[str, Any]) -> GridPoint:
+        config = compose(axes, point)
+        if id(config) not in bases:
+            bases[id(config)] = job_values(config)
+        plain = {key: value for key, value in point.items() if not composer.is_group(key)}
+        settings = settings_from(bases[id(config)], plain, [key for key in plain if axes[key].is_literal])
+        chosen = {*plain, *changed_from_defaults(settings)} - _from_own_files(composer, settings, plain)
+        return GridPoint(settings=settings, chosen_keys=sorted(chosen))
 
     experiments = overrides.axes.get("experiment")
     studies = []
@@ -60,24 +78,30 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         multirun = multirun or bool(preset) or config.hydra.mode == RunMode.MULTIRUN
         studies.append((axes, {key: axis.values for key, axis in axes.items()} | {k: [v] for k, v in choice.items()}))
     swept = {key: axis for axes, _ in studies for key, axis in axes.items() if len(axis.values) > 1}
+    config = next(iter(configs.values()))
+    if is_search(config):
+        from tokexp.sweep.search import next_batch
+
+        axes = studies[0][0]
+        if any(others != axes for others, _ in studies):
+            raise InputError("A search has one space, and these experiments sweep different ones. Run them apart.")
+        search, points = next_batch(define_search(config, axes, composer.is_group, partial(grid_point, axes)), [])
+        if not points:
+            raise InputError("No setting of this search is possible. Run one of them alone to see why.")
+        return Grid(config, True, _visible_keys(list(swept), [it.point for it in search.templates]), points, search)
+    for axis in swept.values():
+        axis.listed()
     if swept and not multirun:
         key, axis = next(iter(swept.items()))
         raise InputError(f"{axis.line} is a sweep: add -m. For one list write '{key}=[a,b]'; quote a comma in a text.")
     require_job_count(sum(math.prod(map(len, values.values())) for _, values in studies))
 
-    points = []
-    for axes, values in studies:
-        bases: dict[int, dict[str, Any]] = {}
-        for combination in itertools.product(*values.values()):
-            point = dict(zip(values, combination, strict=True))
-            config = compose(axes, point)
-            if id(config) not in bases:
-                bases[id(config)] = job_values(config)
-            plain = {key: value for key, value in point.items() if not composer.is_group(key)}
-            settings = settings_from(bases[id(config)], plain, [key for key in plain if axes[key].is_literal])
-            chosen = {*plain, *changed_from_defaults(settings)} - _from_own_files(composer, settings, plain)
-            points.append(GridPoint(settings=settings, chosen_keys=sorted(chosen)))
-    return Grid(next(iter(configs.values())), multirun, _visible_keys(list(swept), points), points)
+    points = [
+        grid_point(axes, dict(zip(values, combination, strict=True)))
+        for axes, values in studies
+        for combination in itertools.product(*values.values())
+    ]
+    return Grid(config, multirun, _visible_keys(list(swept), points), points)
 
 
 def _is_plain_and_fixed(key: str, axis: Axis, composer: Composer) -> bool:

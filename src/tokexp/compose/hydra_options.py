@@ -30,14 +30,18 @@ def output_folder(config: DictConfig, *, is_sweep: bool) -> Path:
     return Path(str(select(config, "hydra.sweep.dir" if is_sweep else "hydra.run.dir"))).expanduser().absolute()
 
 
+def is_search(config: DictConfig) -> bool:
+    return bool(config.hydra.sweeper._target_ == "optuna")
+
+
 def require_supported(config: DictConfig) -> None:
     raw: Any = OmegaConf.to_container(config.hydra)
     if raw["callbacks"]:
         raise InputError("tokexp does not call hydra.callbacks. Remove them, and read the run folders afterwards.")
     if raw["sweep"]["subdir"] != "${hydra.job.num}":
         raise InputError("Run folders are named by job number. Remove hydra.sweep.subdir; summary.parquet maps them.")
-    if not raw["sweeper"]["_target_"].endswith(".BasicSweeper"):
-        raise InputError("tokexp sweeps grids only. Remove hydra/sweeper, and list the values: vocab_size=1024,2048.")
+    if not raw["sweeper"]["_target_"].endswith(".BasicSweeper") and not is_search(config):
+        raise InputError("tokexp has two sweepers. Remove hydra/sweeper for a grid, or set hydra/sweeper=optuna.")
 
 
 def read_launcher(config: DictConfig, sweep_folder: Path) -> Launcher:

@@ -1,6 +1,7 @@
 """Command-line overrides in Hydra's grammar, with the quoting that paths need done for the user."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import IntervalSweep, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -35,9 +36,16 @@ class Axis:
     values: list[Any]
     line: str  # as typed
     is_literal: bool = False  # not to be interpolated
+    span: dict[str, Any] | None = None  # for a search: the fields of a `Dimension`, where a list would not do
+    refusal: str = ""  # why no grid can have it. The values are then only its two ends
+
+    def listed(self) -> list[Any]:
+        if self.refusal:
+            raise InputError(self.refusal)
+        return self.values
 
     def resolved(self) -> list[Any]:
-        return self.values if self.is_literal else resolve({"values": self.values})["values"]
+        return self.listed() if self.is_literal else resolve({"values": self.listed()})["values"]
 
 
 @dataclass
@@ -87,9 +95,7 @@ def parse_overrides(lines: Sequence[str], parser: OverridesParser) -> Overrides:
         elif is_bare and (literal := _literal_values(key, text, parser)):
             overrides.axes[key] = Axis(literal, line, is_literal=True)
         else:
-            overrides.axes[key] = Axis(
-                _values(_parse(line, parser), parser), line, is_literal=key in keys_with(Role.TEXT)
-            )
+            overrides.axes[key] = _axis(key, line, parser)
     return overrides
 
 
@@ -126,11 +132,27 @@ def _parse(line: str, parser: OverridesParser) -> Override:
         ) from None
 
 
+def _axis(key: str, line: str, parser: OverridesParser) -> Axis:
+    override = _parse(line, parser)
+    sweep, span, fix = override.value(), None, "To search it, add hydra/sweeper=optuna."
+    if isinstance(sweep, IntervalSweep):
+        span = {"low": sweep.start, "high": sweep.end, "step": None, "is_log": "log" in sweep.tags}
+        refusal = f"{line} is no list of values. Write a,b,c or range(start,stop,step). {fix}"
+        return Axis([sweep.start, sweep.end], line, span=span, refusal=refusal)
+    if isinstance(sweep, RangeSweep) and sweep.start is not None and sweep.stop is not None and sweep.step > 0:
+        steps = (sweep.stop - sweep.start) / sweep.step
+        if math.isfinite(steps) and (steps > MAX_JOBS or "log" in sweep.tags):
+            last = sweep.start + (math.ceil(steps) - 1) * sweep.step
+            span = {"low": sweep.start, "high": last, "step": sweep.step, "is_log": "log" in sweep.tags}
+            if steps > MAX_JOBS:
+                refusal = f"{line} makes more than {MAX_JOBS:,} jobs, the limit. Sweep fewer values. {fix}"
+                return Axis([sweep.start, last], line, span=span, refusal=refusal)
+    return Axis(_values(override, parser), line, is_literal=key in keys_with(Role.TEXT), span=span)
+
+
 def _values(override: Override, parser: OverridesParser) -> list[Any]:
     if not override.is_sweep_override():
         return [override.value()]
-    if not override.is_discrete_sweep():
-        raise InputError(f"{override.input_line} is no list of values. Write a,b,c or range(start,stop,step).")
     try:
         texts = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
     except (ValueError, HydraException) as error:

@@ -17,7 +17,7 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import Corpus, Split
 from tokexp.domain import Prepared, domain_of
 from tokexp.pipeline import training
-from tokexp.pipeline.cache import Cache
+from tokexp.pipeline.cache import Cache, Entry
 from tokexp.pipeline.checks import ignores, is_prefix_stable
 from tokexp.pipeline.data import require_same_data
 from tokexp.pipeline.training import Trained
@@ -81,7 +81,7 @@ def train(prepared: Prepared, settings: Settings, cache: Cache, *, always: bool)
         if not all(other.merges.equals(repeats[0].merges) for other in repeats[1:]):
             raise RuntimeError("repeats of one training gave different merges")
         return replace(repeats[0], profiles=tuple(profile for one in repeats for profile in one.profiles))
-    entry = cache.entry("trained", training_identity(settings))
+    entry = trained_entry(settings, cache)
     with entry.locked():
         kept = entry.read()
         if kept is not None and (reused := _cut(kept, settings)) is not None:
@@ -90,6 +90,15 @@ def train(prepared: Prepared, settings: Settings, cache: Cache, *, always: bool)
         if kept is None or kept.part("training").values["limit"] <= settings.training_limit:
             entry.write(lambda: _pack_trained(trained, settings))
         return trained
+
+
+def trained_entry(settings: Settings, cache: Cache) -> Entry:
+    return cache.entry("trained", training_identity(settings))
+
+
+def has_merges(settings: Settings, cache: Cache) -> bool:
+    kept = trained_entry(settings, cache).read()
+    return kept is not None and _cut(kept, settings) is not None
 
 
 def training_identity(settings: Settings) -> object:

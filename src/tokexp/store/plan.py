@@ -1,11 +1,13 @@
 """What a sweep is to run. The plan is on disk before the first job starts, so any later death can be resumed."""
 
+import math
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from tokexp.errors import InputError
 from tokexp.files import write_text
@@ -13,6 +15,8 @@ from tokexp.limits import MAX_JOBS
 from tokexp.settings import Settings
 from tokexp.settings.section import Section
 from tokexp.store import layout
+
+Place = dict[str, int | float]  # in a search, by key: the index of a listed value, or else the number itself
 
 
 def new_name() -> str:
@@ -46,6 +50,43 @@ class GridPoint(Section):
     chosen_keys: list[str] = []  # noqa: RUF012
 
 
+class Dimension(Section):
+    """What a search may give one key: one of `values`, or else a number from `low` to `high`, both included."""
+
+    values: list[Any] | None = Field(None, min_length=1)
+    low: float = 0
+    high: float = 0
+    step: float | None = None
+    is_integer: bool = False
+    is_log: bool = False
+
+    @property
+    def size(self) -> float:
+        if self.values is not None:
+            return len(self.values)
+        return round((self.high - self.low) / (self.step or 1)) + 1 if self.step or self.is_integer else math.inf
+
+    def value_at(self, place: float) -> Any:
+        return place if self.values is None else self.values[int(place)]
+
+
+class Template(Section):
+    place: Place  # in the groups that are searched
+    point: GridPoint
+
+
+class Search(Section):
+    """A trial is one job for each of `seeds`. The plan's points are those of `trials`, in order."""
+
+    n_trials: int = Field(ge=1)
+    n_jobs: int = Field(ge=1)
+    seed: int = Field(ge=0)
+    seeds: list[int] = Field(min_length=1)
+    space: dict[str, Dimension]
+    templates: list[Template] = Field(min_length=1)
+    trials: list[Place] = []  # noqa: RUF012
+
+
 class Plan(Section):
     format_version: int = layout.FORMAT_VERSION
     name: str = Field(default_factory=new_name)
@@ -53,6 +94,28 @@ class Plan(Section):
     may_use_cache: bool = True
     swept_keys: list[str]
     points: list[GridPoint] = Field(min_length=1, max_length=MAX_JOBS)  # by job number
+    search: Search | None = None
+
+    @model_validator(mode="after")
+    def _check_trials(self) -> Self:
+        if self.search and len(self.points) != len(self.search.trials) * len(self.search.seeds):
+            raise ValueError("its jobs are not those of its trials")
+        return self
+
+    @property
+    def job_count(self) -> int:
+        """With those that a search has yet to choose."""
+        return max(len(self.points), self.search.n_trials * len(self.search.seeds) if self.search else 0)
+
+    def with_templates(self, change: Callable[[Settings], Settings]) -> Self:
+        """Changes the trials that are still to come."""
+        if self.search is None:
+            return self
+        templates = [
+            Template(place=it.place, point=it.point.model_copy(update={"settings": change(it.point.settings)}))
+            for it in self.search.templates
+        ]
+        return self.model_copy(update={"search": self.search.model_copy(update={"templates": templates})})
 
     def job(self, folder: Path, number: int, data_fingerprint: dict[str, str] | None = None) -> Job:
         return Job(

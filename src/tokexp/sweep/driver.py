@@ -1,5 +1,6 @@
 """A sweep or a single run, from claiming its folder to its summary."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from tokexp.store import attempt, layout
 from tokexp.store.attempt import Failure
 from tokexp.store.plan import Job, Plan
 from tokexp.sweep.execute import execute
+from tokexp.sweep.headway import Headway
 from tokexp.sweep.isolation import Worker
 from tokexp.sweep.launchers import Launcher
 
@@ -32,6 +34,7 @@ def start_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) ->
     from tokexp.sweep.schedule import check_grid
 
     grid = [point.settings for point in plan.points]
+    grid += [template.point.settings for template in plan.search.templates] if plan.search else []
     attempt.require_unused(folder, for_sweep=True)
     check_grid(grid, plan.swept_keys)
     pins = pin_data(grid, [], must_exist=launcher.is_local)
@@ -47,12 +50,30 @@ def complete_sweep(folder: Path, plan: Plan, pins: "Fingerprints", launcher: Lau
     from tokexp.sweep.datasets import data_identity
     from tokexp.sweep.schedule import waves
 
-    jobs = [plan.job(folder, n, pins.get(data_identity(point.settings))) for n, point in enumerate(plan.points)]
-    finished = {number for number, job in enumerate(jobs) if attempt.is_finished(Path(job.folder))}
+    def job(number: int) -> Job:
+        return plan.job(folder, number, pins.get(data_identity(plan.points[number].settings)))
+
+    def launch(numbers: Sequence[int]) -> None:
+        for jobs in (list(map(job, wave)) for wave in waves(plan, numbers)):
+            if launcher.name == "basic":  # a line from another thread would cut into a job's progress bar
+                for one in jobs:
+                    launcher.launch([one], worker)
+                    headway.reach(headway.done + 1)
+            else:
+                with headway.watching(jobs):
+                    launcher.launch(jobs, worker)
+
+    finished = {number for number in range(len(plan.points)) if attempt.is_finished(folder / str(number))}
     for number in sorted(finished):  # a kill may have come between a job's end and its wandb run
-        execute(jobs[number], worker)
-    for wave in waves(plan, [number for number in range(len(jobs)) if number not in finished]):
-        launcher.launch([jobs[number] for number in wave], worker)
+        execute(job(number), worker)
+    headway = Headway(plan.job_count, len(finished))
+    launch([number for number in range(len(plan.points)) if number not in finished])
+    if plan.search:
+        from tokexp.sweep.search import grow
+
+        for grown in grow(folder, plan):
+            added, plan = range(len(plan.points), len(grown.points)), grown
+            launch(added)
     _summarise(folder, plan)
 
 

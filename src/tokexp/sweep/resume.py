@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,9 @@ from tokexp.sweep.schedule import check_grid
 Axes = Mapping[str, Sequence[Any]]
 
 
-def resume_sweep(folder: Path, axes: Axes, values_of: ChoiceValues, launcher: Launcher, worker: Worker) -> None:
+def resume_sweep(
+    folder: Path, axes: Axes, values_of: ChoiceValues, launcher: Launcher, worker: Worker, n_trials: int | None = None
+) -> None:
     Plan.load(folder)  # before the lock, which would create a mistyped folder
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         stored = Plan.load(folder)
@@ -36,6 +38,8 @@ def resume_sweep(folder: Path, axes: Axes, values_of: ChoiceValues, launcher: La
         for run in runs:
             _require_undamaged(run)
         plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)}, values_of)
+        if plan.search and n_trials:
+            plan = plan.model_copy(update={"search": plan.search.model_copy(update={"n_trials": n_trials})})
         plan = _with_goal(plan, {key: values[0] for key, values in axes.items() if key in GOAL_KEYS})
         runs = planned_runs(folder, plan)
         plan = _apply_to_waiting(plan, runs, {key: values for key, values in axes.items() if not _is_axis(key)})
@@ -46,7 +50,9 @@ def resume_sweep(folder: Path, axes: Axes, values_of: ChoiceValues, launcher: La
         pins = pin_data(waiting, [run for run in runs if run.status == "finished"], must_exist=False)
         if plan != stored:
             plan.save(folder)
-        print(f"{len(waiting)} of {len(runs)} jobs to run, {len(added)} of them new", file=sys.stderr)
+        to_come = plan.job_count - len(runs)
+        message = f"{len(waiting) + to_come} of {plan.job_count} jobs to run, {len(added) + to_come} of them new"
+        print(message, file=sys.stderr)
         complete_sweep(folder, plan, pins, launcher, worker)
 
 
@@ -77,6 +83,8 @@ def extend(plan: Plan, axes: Axes, values_of: ChoiceValues) -> Plan:
                 known.add(position)
                 points.append(GridPoint(settings=settings, chosen_keys=sorted({*point.chosen_keys, *changes})))
         require_job_count(len(points))
+    if plan.search and len(points) > len(plan.points):
+        raise InputError("A search picks its own jobs. For more, add hydra.sweeper.n_trials=N, or start a new one.")
     values = [flatten(point.settings) for point in points]
     swept = [key for key in axes if key not in plan.swept_keys and len({repr(one.get(key)) for one in values}) > 1]
     return plan.model_copy(update={"points": points, "swept_keys": plan.swept_keys + swept})
@@ -96,8 +104,12 @@ def _with_settings(plan: Plan, grid: Sequence[Settings]) -> Plan:
     return plan.model_copy(update={"points": points})
 
 
+def _with_all(plan: Plan, change: Callable[[Settings], Settings]) -> Plan:
+    return _with_settings(plan, [change(point.settings) for point in plan.points]).with_templates(change)
+
+
 def _with_goal(plan: Plan, goal: Mapping[str, Any]) -> Plan:
-    return _with_settings(plan, [amend(point.settings, goal, []) for point in plan.points]) if goal else plan
+    return _with_all(plan, lambda settings: amend(settings, goal, [])) if goal else plan
 
 
 def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:
@@ -108,7 +120,7 @@ def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:
     changes = {key: values[0] for key, values in options.items()}
     pairs = zip(plan.points, runs, strict=True)
     return _with_settings(
-        plan,
+        plan.with_templates(lambda settings: amend(settings, changes, [])),
         [point.settings if run.status == "finished" else amend(point.settings, changes, []) for point, run in pairs],
     )
 
@@ -121,8 +133,7 @@ def _follow_moved_data(plan: Plan, runs: Sequence[Run], axes: Axes) -> Plan:
     for identity, run in finished.items():
         with suppress(InputError):
             moves[identity] = locate(run, places)
-    grid = [point.settings for point in plan.points]
-    return _with_settings(plan, [relocate(settings, moves.get(data_identity(settings), {})) for settings in grid])
+    return _with_all(plan, lambda settings: relocate(settings, moves.get(data_identity(settings), {})))
 
 
 def _require_undamaged(run: Run) -> None:

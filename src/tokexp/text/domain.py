@@ -1,5 +1,6 @@
 """Text, as shared code sees it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from tokexp.settings.data import DataSettings
 from tokexp.sources.loading import file_digest
 from tokexp.sources.paths import PathSpec
 from tokexp.text.corpus import Documents
+from tokexp.text.memory import job_bytes
 from tokexp.text.metrics import evaluate_text
 from tokexp.text.places import place_ids
 from tokexp.text.readers import documents, formats
@@ -50,6 +52,9 @@ class Text(Domain[Documents]):
 
     def split(self, corpus: Documents, holdout: float, seed: int) -> Split:
         return documents.split_documents(corpus, holdout, seed)
+
+    def estimate_memory(self, corpus: Documents, grid: Sequence[Settings]) -> list[int]:
+        return job_bytes(corpus, grid)
 
     def evaluate(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> Evaluation:
         return evaluate_text(tokenizer, corpus, settings)

@@ -10,6 +10,7 @@ from tokexp.cli.display import conclude_sweep
 from tokexp.compose import choice_values
 from tokexp.compose.composer import Composer
 from tokexp.compose.hydra_options import launcher_for
+from tokexp.compose.search import take_trial_count
 from tokexp.errors import InputError
 from tokexp.store.plan import Plan
 from tokexp.sweep.isolation import Worker
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     overrides = composer.parse(arguments.overrides, known_choices=stored)
     if "experiment" in overrides.axes:
         raise InputError("A resume cannot add an experiment. Name the values to add, such as vocab_size=8192.")
+    n_trials = take_trial_count(overrides, Plan.load(folder).search)
     launcher = launcher_for(composer, overrides, folder)
     # A stored launcher's options could hold shell commands, so they are never taken from the folder.
     if (first := Plan.load(folder).launcher) != "basic" and launcher.name == "basic":
@@ -42,5 +44,5 @@ def run(arguments: argparse.Namespace) -> int:
 
     with Worker() as worker:
         axes = {key: axis.resolved() for key, axis in overrides.axes.items()}
-        resume_sweep(folder, axes, values_of, launcher, worker)
+        resume_sweep(folder, axes, values_of, launcher, worker, n_trials)
     return conclude_sweep(folder)
