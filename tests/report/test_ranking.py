@@ -13,6 +13,7 @@ from tokexp.compose.composer import Composer
 from tokexp.report.answer import answer
 from tokexp.report.labels import label_apart
 from tokexp.report.results import Study, unbeaten
+from tokexp.report.trends import trends
 from tokexp.report.verdict import verdict
 from tokexp.report.wording import value_of
 from tokexp.settings.goal import Objective
@@ -72,6 +73,7 @@ def test_a_setting_that_breaks_a_constraint_cannot_win(sweep):
     assert "as 2 of 4 settings do" in section.cards[0].note
     ranking = ranking_of(section)
     assert ranking["lookahead"] == ("2", "3", "4", "1")
+    assert ranking["rank"] == ("1", "2", "out", "out")
     assert ranking["test/length_max"] == ("40", "30", "20", "90")
     assert ranking["remarks"] == ("", "", "breaks test/rmse<0.01", "breaks test/length_max<=40")
     traces = {trace["name"]: trace["y"] for trace in section.panels[0].figure["data"]}
@@ -144,6 +146,12 @@ def test_a_warning_stands_beside_its_figure(job, capsys):
     assert ranking_of(section)["probe/error"] == ("0.1000 †", "0.2000")
     print_run(runs[0].folder)
     assert "0.1  warning: It stands still." in capsys.readouterr().out
+
+
+def test_every_trial_of_a_search_is_drawn(job):
+    runs = [job({"vocab_size": 300 + n, "quantizer.tolerance": 0.01 + n / 100}, 100 + n) for n in range(12)]
+    (trace,) = trends(dataset_of(runs)).panels[0].figure["data"]
+    assert (trace["mode"], len(trace["x"])) == ("markers", 12)
 
 
 def test_the_command_ranks_anew(sweep, tmp_path, capsys):

@@ -164,8 +164,8 @@ def _front_panel(dataset: Dataset, cost: Cost, front: list[Setting], count_of_pa
 def _ranking(dataset: Dataset, fronts: Fronts) -> Panel:
     members = {cost.name: set(front) for cost, front in fronts.items() if cost.name in _CHEAPEST}
     on_any = {setting for front in fronts.values() for setting in front}
-    listed = [one for one in standings(dataset) if one.rank <= MAX_RANKED or one.setting in on_any]
-    columns = [("rank", "number", [str(one.rank) for one in listed])]
+    listed = [one for place, one in enumerate(standings(dataset)) if place < MAX_RANKED or one.setting in on_any]
+    columns = [("rank", "number", [str(one.rank or "out") for one in listed])]
     columns += [(key, "setting", [value_of(key, one.setting.values[key]) for one in listed]) for key in dataset.keys]
     for metric in ranked_metrics(dataset):
         title = dataset.title_of(metric).partition(" ")[2] if metric == RATE else dataset.title_of(metric)
@@ -173,8 +173,10 @@ def _ranking(dataset: Dataset, fronts: Fronts) -> Panel:
     if len(dataset.seeds) > 1:
         columns.append(("seeds", "number", [str(len(one.setting.by_seed)) for one in listed]))
     names = [", ".join(name for name, front in members.items() if one.setting in front) for one in listed]
-    columns += [("on the front for", "label", names), ("remarks", "text", ["; ".join(one.remarks) for one in listed])]
-    columns.append(("job", "number", [one.setting.jobs[0].name for one in listed]))
+    columns += [("on the front for", "label", names), ("job", "number", [one.setting.jobs[0].name for one in listed])]
+    # Beside the goal's figures, which they are about.
+    remarks = ("remarks", "remark", ["; ".join(one.remarks) for one in listed])
+    columns.insert(1 + len(dataset.keys) + len(dataset.goal.metrics), remarks)
     titles, styles, cells = zip(*(column for column in columns if any(column[2])), strict=True)
 
     note = "A setting is on a Pareto front if no other does better at the same or a lower cost."

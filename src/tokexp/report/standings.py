@@ -9,7 +9,7 @@ from tokexp.report.verdict import shown, ties
 
 @dataclass(frozen=True)
 class Standing:
-    rank: int
+    rank: int | None  # None for one that cannot win
     setting: Setting
     figures: Mapping[str, Spread | None]  # by metric
     remarks: list[str]
@@ -30,7 +30,7 @@ def standings(dataset: Dataset) -> list[Standing]:
     front = set(dataset.front) if others else set()
     return [
         Standing(
-            rank,
+            rank if dataset.may_win(setting) else None,
             setting,
             {metric: setting.spread(metric) for metric in metrics},
             ["tied with the best"] * (setting in tied)

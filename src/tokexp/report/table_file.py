@@ -50,7 +50,7 @@ def write_table(study: Study, path: Path) -> None:
 
 def _row(dataset: Dataset, standing: Standing, is_exact: bool) -> Row:
     """An exact row has whole values, and a column for each number."""
-    row: Row = {"rank": standing.rank}
+    row: Row = {"rank": standing.rank if is_exact else standing.rank or "out"}
     for key in dataset.keys or ["tokenizer", "vocab_size"]:
         value = standing.setting.values[key]
         row[key] = value if is_exact and type(value) in (int, float) else value_of(key, value, is_whole=is_exact)

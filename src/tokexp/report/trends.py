@@ -29,7 +29,7 @@ def trends(dataset: Dataset) -> Section:
         return trend(dataset, lambda setting: setting.spread(metric), drawn.title, y_title, key, keys)
 
     panels = [against(keys[0], main)]
-    if len(keys) > 1:
+    if len(keys) > 1 and not set(keys[:2]) & set(scattered_keys(dataset)):
         panels.append(_heat_map(dataset, keys))
     panels += [against(key, main) for key in keys[1:]] + [against(keys[0], drawn) for drawn in others]
     named = [it for it in dict.fromkeys([*dataset.goal.metrics, *dataset.directions]) if it != RATE]
@@ -54,6 +54,12 @@ def levels(settings: Sequence[Setting], key: str) -> list[Any]:
     return sorted(filter(_is_number, values)) + [value for value in values if not _is_number(value)]
 
 
+def scattered_keys(dataset: Dataset) -> list[str]:
+    """Those with a new value in most settings, as a search gives them. A line for each value would be one point."""
+    most = max(MAX_LINES, len(dataset.settings) // 2)
+    return [key for key in dataset.keys if len(alike(dataset.settings, [key])) > most]
+
+
 def lines_of(settings: Sequence[Setting], keys: Sequence[str]) -> list[list[Setting]]:
     """The settings grouped by `keys`, in the order of their values."""
     order = {key: levels(settings, key) for key in keys}
@@ -69,10 +75,12 @@ def trend(
     if not measured:
         return None
     settings = list(measured)
-    line_keys = others = [other for other in keys if other != key]
+    others, scattered = [other for other in keys if other != key], scattered_keys(dataset)
+    line_keys = [other for other in others if other not in scattered]
+    mode = "markers" if set(others) & set(scattered) else "lines+markers"
     while len(line_keys) > 1 and len(lines_of(settings, line_keys)) > MAX_LINES:
         line_keys = line_keys[:-1]
-    lines, note = lines_of(settings, line_keys), _best_over(others[len(line_keys) :], "point")
+    lines, note = lines_of(settings, line_keys), _best_over([it for it in others if it not in line_keys], "point")
     if len(lines) > MAX_LINES:
         note += f" {MAX_LINES} of the {len(lines)} lines are drawn, evenly spaced."
         lines = [lines[round(index * (len(lines) - 1) / (MAX_LINES - 1))] for index in range(MAX_LINES)]
@@ -92,7 +100,7 @@ def trend(
             error_y=figures.error_bars(spreads, shade if is_numeric else figures.INK),
             marker={"color": shade},
         )
-        traces.append(trace | {"mode": "lines+markers"} if is_numeric else _as_bars(trace))
+        traces.append(trace | {"mode": mode} if is_numeric else _as_bars(trace))
     x_axis = (
         figures.value_axis(key, values)
         if is_numeric

@@ -95,7 +95,8 @@ def _winner(dataset: Dataset, objective: Objective) -> Card:
     if constraints:
         bounds = " and ".join(map(str, constraints))
         kept = sum(not setting.excess(constraints) for setting in dataset.settings)
-        notes.append(f"It meets {bounds}" + (f", as {kept} of {len(dataset.settings)} settings do." if rivals else "."))
+        others = f", as {kept} of {len(dataset.settings)} settings do" if kept > 1 else ", and no other setting does"
+        notes.append(f"It meets {bounds}{others * (len(dataset.settings) > 1)}.")
     if objective.metric == RATE:
         notes.append(f"{shown(best.spread(f'{dataset.split}/tokens'))} tokens in all.")
     beside = [*dataset.goal.metrics, RATE, *dataset.errors[:1]]

@@ -12,4 +12,4 @@ def training_bytes(atoms: int, settings: Settings) -> int:
         return 0
     is_rollout = "rollout" in settings.tokenizer.stages  # it has a copy of all for each thread
     copies = 1 + is_rollout * min(RolloutOptions.of(settings).candidates, settings.thread_count)
-    return copies * (_ATOM_BYTES * atoms + _MERGE_BYTES * min(settings.training_limit, atoms))
+    return copies * (_ATOM_BYTES * atoms + min(_MERGE_BYTES * settings.training_limit, 2 * _ATOM_BYTES * atoms))

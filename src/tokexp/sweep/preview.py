@@ -17,7 +17,7 @@ from tokexp.sweep.schedule import check_grid, waves
 log = logging.getLogger(__name__)
 
 TRAINS = "trains"
-_PROCESS_BYTES = 150 * 2**20  # a worker with its libraries
+_PROCESS_BYTES = 110 * 2**20  # a worker with its libraries
 
 
 @dataclass(frozen=True)

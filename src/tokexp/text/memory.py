@@ -9,8 +9,8 @@ from tokexp.text.options import ByteOptions, PhraseOptions
 
 _SAMPLE_BYTES = 2**22
 _HEAPS_EXPONENT = 0.7  # distinct words grow with this power of the text (Heaps' law)
-_WORD_COPIES = 12  # bytes for each byte of a distinct word, while they are counted
-_BLOCKS_BYTES = 2**25  # that are being read and encoded
+_WORD_COPIES = 6  # bytes for each byte of a distinct word, while they are counted
+_BLOCKS_BYTES = 2**24  # that are being read and encoded
 
 
 def job_bytes(corpus: Documents, grid: Sequence[Settings]) -> list[int]:

@@ -4,7 +4,7 @@ from tokexp.report import figures
 from tokexp.report.answer import shown
 from tokexp.report.panels import Panel, Section
 from tokexp.report.results import Dataset, Setting
-from tokexp.report.trends import levels, lines_of
+from tokexp.report.trends import levels, lines_of, scattered_keys
 from tokexp.report.wording import describe, value_of
 
 MAX_CURVES = 40
@@ -18,7 +18,7 @@ def rate_distortion(dataset: Dataset) -> Section:
         return Section("Rate and distortion", [])
     is_whole = all(setting.spread(f"{dataset.split}/whole_tokens_per_step") for setting in dataset.settings)
     prefix = f"{dataset.split}/{'whole_' if is_whole else ''}"
-    keys = [key for key in dataset.keys if key not in _KNOBS]
+    keys = [key for key in dataset.keys if key not in (*_KNOBS, *scattered_keys(dataset))]
     curves = lines_of(dataset.settings, keys)
     notes = ["Lower and further left is better. Errors are in normalised units. A click on a name hides its curve."]
     if is_whole:
@@ -43,7 +43,7 @@ def _panel(
     """Colour follows the first key, and the dash all the others."""
     firsts = levels(dataset.settings, keys[0]) if keys else []
     styles = [describe(line[0].values, keys[1:]) for line in lines_of(dataset.settings, keys[1:])]
-    traces = []
+    traces, mode = [], "markers" if set(scattered_keys(dataset)) - set(_KNOBS) else "lines+markers"
     for curve in curves:
         measured = [(s.spread(prefix + metric), s.spread(f"{prefix}tokens_per_step"), s) for s in curve]
         marks = sorted(((x, y, s) for x, y, s in measured if x and y), key=lambda mark: mark[0].mean)
@@ -61,7 +61,7 @@ def _panel(
                 [x.mean for x, _, _ in marks],
                 [y.mean for _, y, _ in marks],
                 [figures.hover(s.label, f"{title}: {shown(x)}", f"tokens per step: {shown(y)}") for x, y, s in marks],
-                mode="lines+markers",
+                mode=mode,
                 line=line,
                 marker={"symbol": style % 5, "size": 7},
                 error_y=figures.error_bars([y for _, y, _ in marks], str(line["color"])),

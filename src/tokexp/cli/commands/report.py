@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.wandb and (sync.wandb_changes(arguments) or arguments.include_disabled):
+    if not arguments.wandb and (sync.wandb_changes(arguments) or arguments.include_disabled or arguments.again):
         raise InputError("These options are about the upload to wandb. Add --wandb, or leave them out.")
     path = arguments.out or arguments.folders[0] / layout.REPORT
     if path.suffix.lower() not in (".html", ".htm"):
