@@ -58,5 +58,5 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --con
 # Also the extras that `all` leaves out, which bring PyTorch.
 EXTRAS = $(shell $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
 .venv/every-extra: .venv/with-test
-	$(EDITABLE) '.[$(EXTRAS)]'
+	$(EDITABLE) '.[$(EXTRAS)]' --group transformers
 	@touch $@

@@ -176,3 +176,18 @@ def test_placement():
     ):
         with pytest.raises(InputError):
             call()
+
+
+def test_a_placement_may_descend_as_in_pi0_fast_or_take_any_order():
+    placement = Placement.descending(1024, 257_152, skip=128)
+    assert placement.to_model([0, 1023]) == [257_023, 256_000]
+    assert placement.from_model([256_000, 257_022]) == [1023, 1]
+    assert np.flatnonzero(placement.mask(np.arange(1024) == 5)).tolist() == [257_018]
+    assert Placement([5, 9, 3], 10).own_ids(np.array([[3, 5], [9, 4], [-1, 10]])).tolist() == [
+        [2, 0],
+        [1, -1],
+        [-1, -1],
+    ]
+    for call in (lambda: Placement([5, 3, 5], 10), lambda: Placement.descending(8, 10, skip=3)):
+        with pytest.raises(InputError):
+            call()

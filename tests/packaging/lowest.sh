@@ -12,7 +12,7 @@ export VIRTUAL_ENV="$PWD/build/lowest" UV_NO_PROGRESS=1
 
 uv venv --quiet --clear --python "${PYTHON:-3.11}" "$VIRTUAL_ENV"
 uv pip compile --quiet --python "$VIRTUAL_ENV" --resolution lowest-direct --no-annotate --no-header \
-  --extra all --group lowest pyproject.toml >"$VIRTUAL_ENV/lowest.txt"
+  --extra all --group transformers pyproject.toml >"$VIRTUAL_ENV/lowest.txt"
 # The test tools have no lower bounds: they take the newest versions that fit.
 uv pip install --quiet --requirements "$VIRTUAL_ENV/lowest.txt" --group test "$wheel"
 paste -sd ' ' "$VIRTUAL_ENV/lowest.txt"

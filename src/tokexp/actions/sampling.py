@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -149,11 +150,27 @@ class Placement:
             )
         return cls(free[len(free) - vocab_size :], model_vocab_size)
 
+    @classmethod
+    def descending(cls, vocab_size: int, model_vocab_size: int, skip: int = 0) -> Self:
+        """Downward from below the model's last `skip` ids. pi0-FAST skips 128 of PaliGemma's."""
+        if not 0 <= skip <= model_vocab_size - vocab_size:
+            raise InputError(f"A model with {model_vocab_size} ids has no room for {vocab_size} below skip={skip}.")
+        return cls(model_vocab_size - 1 - skip - np.arange(vocab_size), model_vocab_size)
+
     def __post_init__(self) -> None:
         ids = _id_array(self.model_ids).astype(np.int64)
         object.__setattr__(self, "model_ids", ids)  # it may have come as a list
-        if not len(ids) or ids[0] < 0 or ids[-1] >= self.model_vocab_size or (np.diff(ids) <= 0).any():
-            raise InputError(f"model_ids must be rising ids from 0 to {self.model_vocab_size - 1}.")
+        if not len(ids) or ids.min() < 0 or ids.max() >= self.model_vocab_size or len(np.unique(ids)) < len(ids):
+            raise InputError(f"model_ids must be distinct ids from 0 to {self.model_vocab_size - 1}.")
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return self.model_ids.argsort()
+
+    def own_ids(self, model_ids: NDArray[Any]) -> NDArray[np.intp]:
+        """`from_model` for an array of any shape, with -1 for what is no action token."""
+        places = self._order.take(np.searchsorted(self.model_ids, model_ids, sorter=self._order), mode="clip")
+        return np.where(self.model_ids[places] == model_ids, places, -1)
 
     def to_model(self, ids: Sequence[int]) -> list[int]:
         array = _id_array(ids)
@@ -164,8 +181,8 @@ class Placement:
 
     def from_model(self, model_ids: Sequence[int]) -> list[int]:
         array = _id_array(model_ids)
-        places = np.minimum(np.searchsorted(self.model_ids, array), len(self.model_ids) - 1)
-        if (bad := np.flatnonzero(self.model_ids[places] != array)).size:
+        places = self.own_ids(array)
+        if (bad := np.flatnonzero(places < 0)).size:
             raise InputError(f"Position {bad[0]}: the model's id {array[bad[0]]} is no action token. Mask its logits.")
         ids: list[int] = places.tolist()
         return ids
