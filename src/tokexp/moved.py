@@ -26,7 +26,6 @@ MOVED = {
     "sources.demo_text": "text.readers.demo",
     "sources.text": "text.readers.documents",
     "sources.text_formats": "text.readers.formats",
-    "stages.imported": "text.pretrained.stage",
     "stages.phrases": "text.families.phrases",
     "stages.set_bpe": "actions.families.set_stages",
     "tokenizer.actions": "actions.tokenizer",

@@ -28,6 +28,6 @@ ENTRIES = [
     Entry("atomizer", "words", "tokexp.text.families.subword:WORDS", (options.WordOptions,)),
     Entry("atomizer", "pretrained", "tokexp.text.pretrained.atomizer:ATOMIZER", (options.PretrainedOptions,)),
     Entry("stage", "phrases", "tokexp.text.families.phrases:PHRASES", (options.PhraseOptions,)),
-    Entry("stage", "imported", "tokexp.text.pretrained.stage:IMPORTED"),
+    Entry("stage", "imported", "tokexp.stages.imported:IMPORTED"),
     Entry("measure", "probe", "tokexp.text.probe.measure:PROBE", (ProbeOptions,), domains=("text",)),
 ]

@@ -13,13 +13,13 @@ from tokexp.errors import InputError
 from tokexp.merges import Merges
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
+from tokexp.stages.imported import ImportedRules
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.options import PretrainedOptions
 from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.pretrained.source import KINDS, locate, read_source
 from tokexp.text.pretrained.spec import PretrainedFile
-from tokexp.text.pretrained.stage import ImportedRules
 from tokexp.text.pretrained.tokenizer import PretrainedTokenizer, Stored
 from tokexp.tokenizer.base import Atomizer
 
