@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import resource
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +29,7 @@ MAX_JOBS = 10_000
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
+_this_thread = threading.local()
 
 
 def usable_cores() -> int:
@@ -37,8 +39,15 @@ def usable_cores() -> int:
     return min(cores, _cpu_quota() or cores)
 
 
+def cap_threads(share: int) -> None:
+    """For a thread of a pool: what it starts gets only its share of the pool's threads."""
+    _this_thread.share = share
+
+
 def thread_count(threads: int | None) -> int:
     """What the key `threads` stands for in this process."""
+    if share := getattr(_this_thread, "share", 0):
+        return share
     if threads is not None:
         return threads
     if runtime.is_forked():  # a data loader's worker, say, whose siblings use the other cores

@@ -1,27 +1,62 @@
 """A progress bar, where standard error is a terminal."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+
+_DELAY_SECONDS = 0.5
+_REFRESH_SECONDS = 0.1
+_open: list["_Task"] = []  # the innermost last
+
+
+class _Task:
+    def __init__(self, label: str, total: int | None) -> None:
+        self.label, self.total, self.done = label, total, 0
+
+    def report(self, done: int) -> None:
+        self.done = done
 
 
 @contextmanager
 def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None] | None]:
-    """Yield the callback for a native trainer. The bar opens at its first call, so short work shows none."""
-    if not sys.stderr.isatty():
+    """Yield the callback that takes how much is done. Short work shows no bar, and one with no total pulses.
+
+    Bars may nest: the innermost is shown.
+    """
+    if not (_open or sys.stderr.isatty()) or threading.current_thread() is not threading.main_thread():
         yield None
         return
-    with ExitStack() as stack:
-        bar = None
+    ended = threading.Event()
+    drawer = None if _open else threading.Thread(target=_draw, args=(ended,), daemon=True)
+    _open.append(task := _Task(label, total))
+    try:
+        if drawer:
+            drawer.start()
+        yield task.report
+    finally:
+        _open.remove(task)
+        ended.set()
+        if drawer:
+            drawer.join()
 
-        def report(done: int) -> None:
-            nonlocal bar
-            if bar is None:
-                from rich.console import Console
-                from rich.progress import Progress
 
-                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, auto_refresh=False))
-                bar.add_task(label, total=total)
-            bar.update(bar.task_ids[0], completed=done, refresh=True)
+def _draw(ended: threading.Event) -> None:
+    """In a thread of its own, so that work which cannot say how far it is still shows that it goes on."""
+    if ended.wait(_DELAY_SECONDS):
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
 
-        yield report
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        shown = None
+        while not ended.is_set():
+            for task in _open[-1:]:
+                if task is not shown:
+                    for old in bar.task_ids:
+                        bar.remove_task(old)
+                    bar.add_task(escape(task.label), total=task.total)
+                    shown = task
+                bar.update(bar.task_ids[0], completed=task.done, refresh=True)
+            ended.wait(_REFRESH_SECONDS)

@@ -91,7 +91,7 @@ class Cursors:
 
     @property
     def done(self) -> NDArray[np.bool_]:
-        return self.position == self.size
+        return np.asarray(self.position == self.size)
 
     @property
     def position(self) -> NDArray[np.int64]:
