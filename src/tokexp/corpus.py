@@ -1,7 +1,7 @@
 """What tokenizers read and write. Sequences lie back to back: item i runs from ends[i - 1] to ends[i]."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 
@@ -41,6 +41,7 @@ Corpus = Any  # a domain's own form of its data, which shared code only passes o
 class Split:
     train: Corpus
     test: Corpus | None
+    sets: Mapping[str, Corpus] = field(default_factory=dict)  # data.test_sets, by name
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     import polars as pl
 
     from tokexp.analysis.bias.places import PlacedIds
-    from tokexp.analysis.evaluation import Evaluation
+    from tokexp.analysis.evaluation import Evaluation, Metrics
     from tokexp.report.view import View
+    from tokexp.sources.naming import Named
     from tokexp.sources.paths import PathSpec
 
 Data = TypeVar("Data")  # the domain's corpus
@@ -30,6 +31,7 @@ class Prepared:
     corpus: Corpus  # what the atomizer gets
     quantizer: Bundle | None = None  # fitted state that stands in front of the tokenizer
     atoms: int | None = None  # in the corpus, unless they are counted only when it is evaluated
+    metrics: Metrics = field(default_factory=dict)  # under their full names
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Normalization:
 class Domain(ABC, Generic[Data]):
     is_streamed = False  # whether a corpus reads its files anew each time, and so is never cached
     is_prepared_slowly = False  # whether what `prepare` gives is worth caching
+    weighs_sources = False  # whether `prepare` follows data.weights and data.temperature
     detail_names: tuple[str, ...] = ()  # the columns of `record_details`
 
     @abstractmethod
@@ -52,8 +55,15 @@ class Domain(ABC, Generic[Data]):
     @abstractmethod
     def read(self, path: PathSpec, data: DataSettings) -> Data: ...
 
-    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
-        return Split(self.read(path, data), self.read(test_path, data))
+    def read_split(self, path: PathSpec, test_path: PathSpec | None, sets: Named, data: DataSettings) -> Split:
+        """Without a `test_path`, the held-out data is all the sets together."""
+        pooled = [file for files in sets.values() for file in files]
+        named = {name: self.read(files, data) for name, files in sets.items()}
+        return Split(self.read(path, data), self.read(pooled if test_path is None else test_path, data), named)
+
+    def identity(self, corpus: Callable[[], Data], data: DataSettings) -> object:
+        """As JSON, what training takes from the corpus that the fingerprint of data.path does not say."""
+        return None
 
     @abstractmethod
     def digest(self, file: Path, data: DataSettings) -> bytes:
@@ -72,6 +82,9 @@ class Domain(ABC, Generic[Data]):
 
     def generate(self, seed: int) -> Data:
         raise NotImplementedError("this domain registers no generated data")
+
+    def generated_split(self, data: DataSettings, seed: int) -> Split:
+        return self.split(self.select(self.generate(seed), data), data.holdout, seed)
 
     def select(self, generated: Data, data: DataSettings) -> Data:
         """What the keys of `data` take from a generated corpus."""

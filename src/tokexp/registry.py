@@ -82,6 +82,7 @@ class DataEntry(Entry):
     feeds: str  # the key of a family's `atomizers`
     families: tuple[str, ...]  # to suggest for this data
     is_generated: bool = False
+    has_demo: bool = False  # then it is generated where data.path is null
 
 
 def entries(kind: str | None = None, domain: str | None = None) -> list[Entry]:

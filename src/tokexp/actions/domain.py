@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import polars as pl
+import xxhash
 
 from tokexp.actions import metrics, quantizers, records
 from tokexp.actions.corpus import ABSENT, Cells, Episodes
@@ -18,7 +19,7 @@ from tokexp.actions.readers import arrays, formats
 from tokexp.actions.readers.demo import demo_episodes, select_demo
 from tokexp.actions.readers.joining import join_actions, join_cells
 from tokexp.actions.readers.numpy_files import read_cells
-from tokexp.actions.readers.splitting import split_after, split_episodes
+from tokexp.actions.readers.splitting import split_episodes, split_together
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation
@@ -30,6 +31,7 @@ from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
 from tokexp.sources.loading import file_digest
+from tokexp.sources.naming import Named
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.tokenizer.base import Tokenizer
 
@@ -44,6 +46,14 @@ class _StepDomain(Domain[Steps]):
 
     def split(self, corpus: Steps, holdout: float, seed: int) -> Split:
         return split_episodes(corpus, holdout, seed)
+
+    def identity(self, corpus: Callable[[], Steps], data: DataSettings) -> object:
+        """Its content, since side arrays have one fingerprint with the test data, and cells share its bins."""
+        if not data.has_test_files and not self.side_keys(data):
+            return None
+        kept = self.pack(corpus())
+        arrays = {name: np.ascontiguousarray(array) for name, array in kept.arrays.items() if name != "observation"}
+        return [kept.values, {name: (it.shape, xxhash.xxh3_128_hexdigest(it.data)) for name, it in arrays.items()}]
 
     def pack(self, corpus: Episodes | Cells) -> Bundle:
         arrays = {name: value for name, value in vars(corpus).items() if isinstance(value, np.ndarray)}
@@ -91,9 +101,13 @@ class ActionDomain(_StepDomain[Episodes]):
     def read(self, path: PathSpec, data: DataSettings) -> Episodes:
         return join_actions(formats.read_recordings(path, data))
 
-    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
-        train, test = (formats.read_recordings(one, data) for one in (path, test_path))
-        return split_after(join_actions(train + test), sum(len(recording.ends) for recording in train), test_path)
+    def read_split(self, path: PathSpec, test_path: PathSpec | None, sets: Named, data: DataSettings) -> Split:
+        return split_together(
+            lambda own: formats.read_recordings(own, data),
+            join_actions,
+            lambda recording: len(recording.ends),
+            (path, test_path, sets),
+        )
 
     def digest(self, file: Path, data: DataSettings) -> bytes:
         return formats.dataset_digest(file, ActionData.of(data))
@@ -144,9 +158,13 @@ class CellDomain(_StepDomain[Cells]):
     def read(self, path: PathSpec, data: DataSettings) -> Cells:
         return join_cells([read_cells(file, data) for file in self.input_paths(path, data)])
 
-    def read_pair(self, path: PathSpec, test_path: PathSpec, data: DataSettings) -> Split:
-        train, test = ([read_cells(file, data) for file in self.input_paths(one, data)] for one in (path, test_path))
-        return split_after(join_cells(train + test), sum(len(recording.ends) for recording, _ in train), test_path)
+    def read_split(self, path: PathSpec, test_path: PathSpec | None, sets: Named, data: DataSettings) -> Split:
+        return split_together(
+            lambda own: [read_cells(file, data) for file in self.input_paths(own, data)],
+            join_cells,
+            lambda part: len(part[0].ends),
+            (path, test_path, sets),
+        )
 
     def digest(self, file: Path, data: DataSettings) -> bytes:
         return file_digest(file)

@@ -11,6 +11,8 @@ from tokexp.corpus import IdSequences, lengths_of
 
 Metrics = dict[str, float | int | str | bool | None]
 RENYI_ALPHA = 2.5
+RARE_BELOW = 5  # uses of a token in the training data
+SETS = "sets"  # a test set's metrics are sets/<name>/<metric>
 
 
 class RoundTripError(RuntimeError):

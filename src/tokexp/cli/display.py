@@ -103,7 +103,8 @@ def conclude_sweep(folder: Path) -> int:
 
 def _headline_names(metrics: Mapping[str, object]) -> list[str]:
     split = "test" if "test/tokens" in metrics else "train"
-    return [f"{split}/{name}" for name in _HEADLINES if f"{split}/{name}" in metrics]
+    names = [*(f"{split}/{name}" for name in _HEADLINES), "parity/gini", "parity/worst"]
+    return [name for name in names if name in metrics]
 
 
 def _with_error(run: Run, metric: str) -> str:

@@ -1,6 +1,9 @@
 """The bias estimate: as a measure with a scorer of tokexp's, or of a finished run from a model's own scores."""
 
 import logging
+from dataclasses import replace
+
+import polars as pl
 
 from tokexp.analysis.bias.estimate import estimate_from_scores, estimate_with_scorer
 from tokexp.analysis.bias.result import Estimate
@@ -16,6 +19,15 @@ from tokexp.store.run import Run
 
 log = logging.getLogger(__name__)
 
+_OTHER_VOCABULARY = (
+    "This run cuts a pretrained tokenizer. The estimate holds only for a model that was trained with the cut "
+    "vocabulary, not for the model that the tokenizer came with."
+)
+_OTHER_TEXT = (
+    "The pretrained merges were ranked on other text than the scorer learned from. The estimate is of this scorer, "
+    "not of the model that the tokenizer came with."
+)
+
 
 def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
     test = open_split(run, moved).test
@@ -24,16 +36,20 @@ def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
     tokenizer = run.tokenizer()
     held_out = domain_of(run.settings.data).places(tokenizer, test, run.settings)
     scores = read_scores(scores_path, held_out.sequences)
-    if run.merges["count"].has_nulls():
-        log.warning(
-            "This run cuts a pretrained tokenizer. The estimate holds only for a model that was trained with the cut "
-            "vocabulary, not for the model that the tokenizer came with."
-        )
-    return estimate_from_scores(tokenizer, run.merges, held_out, scores, run.settings)
+    estimate = estimate_from_scores(tokenizer, run.merges, held_out, scores, run.settings)
+    estimate = _warned(estimate, run.merges, _OTHER_VOCABULARY)
+    if estimate.warning:
+        log.warning("%s", estimate.warning)
+    return estimate
+
+
+def _warned(estimate: Estimate, merges: pl.DataFrame, warning: str) -> Estimate:
+    """Imported merges have no counts."""
+    return replace(estimate, warning=warning) if merges["count"].has_nulls() else estimate
 
 
 def _measure(given: MeasureInput) -> Measured:
-    measured = as_measured(estimate_with_scorer(given))
+    measured = as_measured(_warned(estimate_with_scorer(given), given.merges, _OTHER_TEXT))
     if reason := measured.metrics["bias_reason"]:
         measured.metrics["bias_warning"] = f"There is no bias estimate. {reason}"
     return measured

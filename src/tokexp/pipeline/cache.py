@@ -22,6 +22,7 @@ from tokexp.store.provenance import code_digest
 log = logging.getLogger(__name__)
 
 KINDS = ("loaded", "quantized", "trained", "measured")
+_BLIND_TO_TESTS = ("quantized", "trained")
 
 
 def cache_folder() -> Path:
@@ -83,15 +84,13 @@ class Entry:
 @dataclass(frozen=True)
 class Cache:
     enabled: bool
-    inputs: object  # what determines every entry: the data and its split
-    check_inputs: Callable[[], None]  # raises if the data is no longer what `inputs` says
-
-    def __post_init__(self) -> None:
-        if self.enabled:
-            remove_leftovers()
+    inputs: object  # what determines every entry: the training data and its split
+    tests: object  # the rest of what is read
+    check_inputs: Callable[[], None]  # raises if the data is no longer what these say
 
     def entry(self, kind: str, determinants: object = None) -> Entry:
         if not self.enabled:
             return Entry(None, self.check_inputs)
-        identity = json.dumps([code_digest(), np.__version__, self.inputs, determinants], sort_keys=True)
+        inputs = [self.inputs, None if kind in _BLIND_TO_TESTS else self.tests]
+        identity = json.dumps([code_digest(), np.__version__, inputs, determinants], sort_keys=True)
         return Entry(cache_folder() / kind / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.npz", self.check_inputs)

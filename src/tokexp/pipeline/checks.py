@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from tokexp import registry
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline.components import atomizer_of, measure_of, stages_of
 from tokexp.settings import Settings
@@ -18,6 +19,11 @@ def check_settings(settings: Settings) -> None:
     for kind, name in settings.component_names:
         registry.entry(kind, name, settings.data.entry.domain)
     require_known_keys(settings)
+    if settings.data.is_weighted and not domain_of(settings.data).weighs_sources:
+        raise InputError(
+            f"data={settings.data.name} does not weigh its sources. Set data.weights and data.temperature to null; "
+            "a file that data.path names twice counts twice."
+        )
     _check_family(settings)
     atomizer_of(settings).check(settings)
     for _, stage in stages_of(settings):

@@ -9,7 +9,7 @@ import xxhash
 from tokexp import registry
 from tokexp.measure import Measure
 from tokexp.settings import Settings
-from tokexp.settings.paths import path_values
+from tokexp.settings.paths import path_entries, path_values
 from tokexp.sources.formats import reader_of
 from tokexp.sources.loading import input_paths
 from tokexp.stages.base import Stage
@@ -34,7 +34,9 @@ def plugins_of(settings: Settings) -> dict[str, dict[str, Any]]:
     """For each plug-in that the run uses, its version, a hash of its code, and the components used."""
     used, domain = list(settings.components), settings.data.entry.domain
     if registry.plugins(registry.entries("reader", domain)):
-        paths = [path for key, path in path_values(settings).items() if path and key.startswith("data.")]
+        paths = [
+            it for key, path in path_values(settings).items() if key.startswith("data.") for it in path_entries(path)
+        ]
         files = (file for path in paths for file in input_paths(path, settings.data))
         used += dict.fromkeys(filter(None, (reader_of(file, domain) for file in files)))
     return {

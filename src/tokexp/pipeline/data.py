@@ -10,6 +10,8 @@ from tokexp.settings import Settings
 from tokexp.settings.paths import relocate
 from tokexp.store.run import Run
 
+MOVED_KEYS = ("data.path", "data.test_path", "data.test_sets")  # overrides that go with a run's own splits
+
 
 def fingerprint(settings: Settings) -> dict[str, str]:
     """A hash of the content behind each path key that this run reads. Moving the files does not change it."""
@@ -30,7 +32,7 @@ def require_same_data(settings: Settings, expected: dict[str, str]) -> None:
 
 
 def open_split(run: Run, moved: dict[str, str] | None = None) -> Split:
-    """The very splits that `run` used. `moved` gives new values of data.path and data.test_path."""
+    """The very splits that `run` used. `moved` gives new values of the MOVED_KEYS."""
     settings = relocate(run.settings, moved or {})
     now = {f"data.{key}": digest for key, digest in sources.fingerprint(settings.data).items()}
     then = {key: digest for key, digest in run.data_fingerprint.items() if key.startswith("data.")}

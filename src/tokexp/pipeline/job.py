@@ -17,10 +17,13 @@ from tokexp.analysis.extraction import count_extraction, extract
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
+from tokexp.pipeline.cache import remove_leftovers
 from tokexp.pipeline.checks import check_settings
 from tokexp.pipeline.components import plugins_of
 from tokexp.pipeline.data import changed_keys, fingerprint, require_same_data
+from tokexp.pipeline.evaluation import Evaluated
 from tokexp.pipeline.measures import Measuring
+from tokexp.pipeline.rare import rare_tokens
 from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
 from tokexp.settings import Settings
 from tokexp.store.plan import Job
@@ -40,18 +43,25 @@ def run_job(job: Job) -> Metrics:
         raise InputError(f"The files at {' and '.join(changed)} changed during this sweep. Restore them, and resume.")
     domain, plugins = domain_of(settings.data), plugins_of(settings)
     cache = reuse.open_cache(settings, data_hashes, plugins, enabled=settings.cache and job.may_use_cache)
+    if cache.enabled:
+        remove_leftovers()
     split = reuse.load_split(settings, cache)
-    trained = reuse.train(reuse.prepare(split.train, settings, cache), settings, cache, always=job.must_train)
+    cache = reuse.knowing(cache, lambda: split.train, settings)
+    prepared = reuse.prepare(split.train, settings, cache)
+    trained = reuse.train(prepared, settings, cache, always=job.must_train)
+    mixture = prepared.metrics
+    del prepared  # it may hold a copy of the corpus
     tokenizer = trained.parts.build(trained.merges, settings.threads)
     warn_if_short(trained, tokenizer.vocab_size, settings)
 
-    sides = {"train": split.train} | ({} if split.test is None else {"test": split.test})
-    evaluations = {name: domain.evaluate(tokenizer, corpus, settings) for name, corpus in sides.items()}
+    evaluated = Evaluated.of(tokenizer, split, settings)
+    counts = {name: evaluation.tally.counts for name, evaluation in evaluated.sides.items()}
+    usage = pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **counts})
+    rare_counts, rare = rare_tokens(tokenizer, usage)
     extraction = _extraction(trained, tokenizer, settings)
 
     metrics = _training_metrics(trained, tokenizer, settings) | {"train/side_by_side": job.core_share is not None}
-    for name, evaluation in evaluations.items():
-        metrics |= {f"{name}/{key}": value for key, value in (evaluation.tally.metrics() | evaluation.metrics).items()}
+    metrics |= evaluated.metrics | mixture | rare_counts
     metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
     metrics["analysis/window_complete"] = _check_window(trained, extraction, settings)
 
@@ -62,14 +72,13 @@ def run_job(job: Job) -> Metrics:
     metrics |= measuring.run_all(writer)
     if domain.is_streamed:  # so read again and again
         require_same_data(settings, data_hashes)
-    corpus_atoms = trained.corpus_atoms or evaluations["train"].tally.atoms
+    corpus_atoms = trained.corpus_atoms or evaluated.sides["train"].tally.atoms
     writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
-    usage = {name: evaluation.tally.counts for name, evaluation in evaluations.items()}
-    writer.write_table("usage", pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **usage}))
+    writer.write_table("usage", usage)
+    writer.write_table("rare", rare)
     if (vocabulary := tokenizer.vocabulary()) is not None:
         writer.write_table("vocabulary", vocabulary)
-    shown = "test" if "test" in evaluations else "train"
-    writer.write_json("sample", {"split": shown, **evaluations[shown].sample})
+    writer.write_json("sample", evaluated.sample)
     writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
     metrics["job/seconds"] = time.perf_counter() - start
     writer.finish(job, metrics, data_fingerprint=data_hashes, plugins=plugins, measures=measuring.records)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tokexp.analysis.evaluation import Metrics
+from tokexp.analysis.evaluation import SETS, Metrics
 from tokexp.bundle import Bundle
 from tokexp.corpus import Split
 from tokexp.errors import InputError
@@ -37,14 +37,15 @@ class Measuring:
     records: dict[str, Any] = field(default_factory=dict)  # for the provenance, so that reading needs no plug-in
     _results: dict[str, Measured] = field(default_factory=dict)
 
-    def run_all(self, writer: RunWriter) -> Metrics:
+    def run_all(self, writer: RunWriter | None) -> Metrics:
         metrics: Metrics = {}
         for name in self.settings.measure_names:
             measure, start = measure_of(name, self.settings), time.perf_counter()
             result, prefix = self.result_of(name), measure.prefix or name
             folder = measure.folder(self.settings) if measure.folder else f"{layout.MEASURES}/{name}"
-            writer.write_folder(folder, result.tables, result.documents)
-            own = {f"{prefix}/{key}": value for key, value in result.metrics.items()}
+            if writer:
+                writer.write_folder(folder, result.tables, result.documents)
+            own = {_full_name(prefix, key): value for key, value in result.metrics.items()}
             metrics |= own | {f"{prefix}/{f'{name}_' if measure.prefix else ''}seconds": time.perf_counter() - start}
             for key, value in own.items():
                 if key.endswith("_warning") and value:
@@ -75,6 +76,12 @@ class Measuring:
         groups = ["encoder", "analysis", *(self.settings.model_extra or {})]
         values = [group_values(self.settings, group) for group in groups]
         return [training_identity(self.settings), self.settings.vocab_size, values]
+
+
+def _full_name(prefix: str, key: str) -> str:
+    """A measure's sets/<name>/<metric> goes with the other metrics of that set."""
+    parts = key.split("/", 2)
+    return f"{SETS}/{parts[1]}/{prefix}/{parts[2]}" if len(parts) == 3 and parts[0] == SETS else f"{prefix}/{key}"
 
 
 def _pack(name: str, result: Measured) -> Bundle:

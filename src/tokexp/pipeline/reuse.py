@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from logging.handlers import BufferingHandler
@@ -32,8 +32,17 @@ log = logging.getLogger(__name__)
 
 
 def open_cache(settings: Settings, fingerprint: dict[str, str], plugins: dict[str, Any], *, enabled: bool) -> Cache:
-    inputs = [fingerprint, reading_values(settings), settings.seed, plugins]
-    return Cache(enabled, inputs, lambda: require_same_data(settings, fingerprint))
+    """It serves `load_split`. For all that follows, pass it through `knowing`."""
+    trained_on = {key: it for key, it in fingerprint.items() if key == "data.path" or not key.startswith("data.")}
+    inputs = [trained_on, reading_values(settings), settings.seed, plugins]
+    return Cache(enabled, inputs, fingerprint, lambda: require_same_data(settings, fingerprint))
+
+
+def knowing(cache: Cache, corpus: Callable[[], Corpus], settings: Settings) -> Cache:
+    """With what the training corpus adds to the fingerprint of its files."""
+    if not cache.enabled:
+        return cache
+    return replace(cache, inputs=[cache.inputs, domain_of(settings.data).identity(corpus, settings.data)])
 
 
 def load_split(settings: Settings, cache: Cache) -> Split:
@@ -46,11 +55,14 @@ def load_split(settings: Settings, cache: Cache) -> Split:
             for warning in kept.part("reading").values["warnings"]:
                 log.warning("%s", warning)
             test = domain.unpack(kept.part("test")) if "test" in kept.values else None
-            return Split(domain.unpack(kept.part("train")), test)
+            names = enumerate(kept.part("reading").values["sets"])
+            sets = {name: domain.unpack(kept.part(f"set{number}")) for number, name in names}
+            return Split(domain.unpack(kept.part("train")), test, sets)
         with _recorded_warnings() as records:
             split = sources.load_split(settings.data, settings.seed)
-            reading = Bundle({"warnings": [record.getMessage() for record in records]})
+            reading = Bundle({"warnings": [record.getMessage() for record in records], "sets": list(split.sets)})
         sides = {name: side for name, side in (("train", split.train), ("test", split.test)) if side is not None}
+        sides |= {f"set{number}": side for number, side in enumerate(split.sets.values())}
         entry.write(lambda: Bundle.nest(reading=reading, **{name: domain.pack(side) for name, side in sides.items()}))
         return split
 

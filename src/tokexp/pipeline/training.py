@@ -9,12 +9,13 @@ import polars as pl
 
 from tokexp import merges as merge_table
 from tokexp._native import runtime
-from tokexp.corpus import Corpus
+from tokexp.corpus import Corpus, lengths_of
 from tokexp.domain import Prepared, domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import memory
 from tokexp.pipeline.components import atomizer_of, stages_of
 from tokexp.settings import Settings
+from tokexp.stages.adjacent import WeightedSequences
 from tokexp.stages.base import REACHED, StageInput
 from tokexp.tokenizer.parts import TokenizerParts
 
@@ -81,10 +82,17 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         TokenizerParts(settings.atomizer, atomized.alphabet, settings.cutoff, prepared.quantizer, encoder),
         merges,
         atomized.atom_count,
-        prepared.atoms,
+        _weighted_atoms(atomized.material) if settings.data.is_weighted else prepared.atoms,
         stop_reason,
         (Profile(seconds, counters, threads, memory.peak_rss_mb()),),
     )
+
+
+def _weighted_atoms(material: object) -> int | None:
+    """What the merges' gains are gains on."""
+    if not isinstance(material, WeightedSequences) or material.weights is None:
+        return None
+    return int(lengths_of(material.ends) @ material.weights) // material.unit
 
 
 def encoder_values(settings: Settings) -> dict[str, Any]:

@@ -18,5 +18,5 @@ class ProbeOptions(Options):
     device: str = Field("cpu", description="where PyTorch trains the probe, such as cuda")
 
     def check(self, settings: Settings) -> None:
-        if not (settings.data.holdout or settings.data.test_path):
+        if not (settings.data.holdout or settings.data.has_test_files):
             raise ValueError("The probe is judged on held-out data. Set data.holdout or data.test_path.")

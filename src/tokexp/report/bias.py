@@ -24,8 +24,9 @@ def bias_panels(job: Job) -> list[Panel]:
         main = estimate.fits.row(0, named=True)
         used = estimate.rules.filter("used")
         card = _verdict(estimate.fits)
-        if name == job.values["analysis.bias.scorer"] and (warning := job.run.warnings.get("analysis/bias")):
-            card = replace(card, note=f"{card.note} Warning: {warning}")
+        own = job.run.warnings.get("analysis/bias") if name == job.values["analysis.bias.scorer"] else None
+        if main["estimate"] is not None and (warning := estimate.warning or own):
+            card = replace(card, value=f"{card.value} †", note=f"{card.note} † Warning: {warning}")
         panels.append(Panel(f"{TITLE}, scored by {name}", cards=[card], table=_fits(estimate.fits), width="full"))
         if main["estimate"] is not None:
             panels += [_discontinuity(used, main, name), _checks(estimate.fits.drop_nulls("estimate"), name)]

@@ -63,12 +63,12 @@ def _entries(setting: Setting) -> list[_Entry]:
 
 def _users_entries(job: Job) -> list[_Entry]:
     try:
-        fits = {name: found.fits.row(0, named=True) for name, found in read_estimates(job.run.folder).items()}
+        fits = {name: (it.fits.row(0, named=True), it.warning) for name, it in read_estimates(job.run.folder).items()}
     except InputError as damage:
         return [_Entry(job, f"{EXTERNAL_PREFIX}*", reason=str(damage))]
     return [
-        _Entry(job, name, fit["estimate"], fit["stderr"], fit["reason"], fit["approximate"])
-        for name, fit in fits.items()
+        _Entry(job, name, fit["estimate"], fit["stderr"], fit["reason"] or warning, fit["approximate"])
+        for name, (fit, warning) in fits.items()
         if name.startswith(EXTERNAL_PREFIX)
     ]
 

@@ -13,6 +13,7 @@ from tokexp.report.bias import bias_panels
 from tokexp.report.listing import repeat_command
 from tokexp.report.merges import merge_panels
 from tokexp.report.panels import Panel, Table
+from tokexp.report.rare import rare_panels
 from tokexp.report.results import Dataset, Job, Study, alike, identity
 from tokexp.report.wording import describe, figure, value_of
 from tokexp.settings.flat import changed_from_defaults
@@ -58,6 +59,7 @@ def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
         layout.MEASURES: _measure_panels,
         "sample.json": job.view.sample_panels,
         "extraction.parquet": partial(merge_panels, max_rows=max_rows),
+        "rare.parquet": rare_panels,
     }
     panels = []
     for source, build in builders.items():

@@ -16,6 +16,7 @@ from tokexp.report.details import Detail, details
 from tokexp.report.listing import all_jobs, problems, state_of
 from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Study
+from tokexp.report.sets import sets_overview
 from tokexp.report.threads import thread_scaling
 from tokexp.report.trends import trends
 from tokexp.report.verdict import verdict
@@ -66,7 +67,7 @@ def write_page(study: Study, path: Path) -> None:
 
 
 def _sections(dataset: Dataset) -> list[Section]:
-    builders = (answer, *dataset.view.sections, bias_overview, window_overview, trends, thread_scaling)
+    builders = (answer, sets_overview, *dataset.view.sections, bias_overview, window_overview, trends, thread_scaling)
     sections = [build(dataset) for build in builders]
     return [section for section in sections if section.panels or section.cards or section.notes]
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tokexp.analysis.evaluation import SETS
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.report.labels import label_apart
 from tokexp.report.view import View
-from tokexp.report.wording import describe
+from tokexp.report.wording import describe, value_of
 from tokexp.settings.flat import flatten, reading_values
 from tokexp.settings.goal import GOAL_KEYS, Constraint, Goal, Objective
 from tokexp.settings.paths import path_keys
@@ -25,7 +26,8 @@ from tokexp.store.study import varying_keys
 Item = TypeVar("Item")
 
 RATE = "tokens for each unit"  # stands for `Job.rate` where a metric is named
-_REPEAT_KEYS = ("seed", "threads", "repeats", "cache", *GOAL_KEYS)
+_REPEAT_KEYS = ("seed", "threads", "repeats", "cache", "data.parallel", "data.holdout", *GOAL_KEYS)
+_TEST_KEYS = ("data.test_path", "data.test_sets")
 _PROBE_RESULTS = ("probe/score", "probe/error", "probe/bits_per_byte")  # the most telling first
 
 
@@ -59,6 +61,11 @@ class Job:
     @cached_property
     def view(self) -> View:
         return domain_of(self.run.settings.data).view
+
+    @cached_property
+    def set_names(self) -> list[str]:
+        parts = (metric.split("/") for metric in self.run.metrics)
+        return [part[1] for part in parts if part[0] == SETS and part[2:] == ["tokens"]]
 
     @cached_property
     def has_users_scores(self) -> bool:
@@ -319,7 +326,19 @@ class Study:
 
     def _setting_keys(self, jobs: list[Job]) -> list[str]:
         keys = [key for key in self.keys if key not in (*_place_keys(), *_REPEAT_KEYS) and not key.startswith("wandb.")]
-        return [key for key in keys if len({identity(job.values, [key]) for job in jobs}) > 1]
+        keys = [key for key in keys if len({identity(job.values, [key]) for job in jobs}) > 1]
+        return ["data.path"] * _tell_training_data_apart(jobs) + keys
+
+
+def _tell_training_data_apart(jobs: list[Job]) -> bool:
+    """Whether it differs. If so, each content gets one value of data.path, however its files moved or changed."""
+    groups = grouped(jobs, lambda job: job.run.data_fingerprint.get("data.path"))
+    paths = [group[0].values["data.path"] for group in groups]
+    for group, path in zip(groups, paths, strict=True) if len(groups) > 1 else ():
+        own = path if paths.count(path) == 1 else f"{value_of('data.path', path)} (version {groups.index(group) + 1})"
+        for job in group:
+            job.values["data.path"] = own
+    return len(groups) > 1
 
 
 def _place_keys() -> list[str]:
@@ -328,17 +347,26 @@ def _place_keys() -> list[str]:
 
 
 def _dataset_identity(job: Job) -> Hashable:
-    content = [job.run.data_fingerprint.get(key) for key in _place_keys()]
+    """Where the test data has files of its own, what was trained on is a setting like any other."""
+    keys = [key for key in _place_keys() if key != "data.path" or not job.run.settings.data.has_test_files]
+    content = {key: job.run.data_fingerprint.get(key) for key in keys}
     return json.dumps([content, reading_values(job.run.settings)]), job.split
+
+
+def _data_name(jobs: list[Job]) -> str:
+    """That of the training data, if the jobs share it."""
+    is_shared = len({job.run.data_fingerprint.get("data.path") for job in jobs}) == 1
+    key = next((key for key in (["data.path"] if is_shared else _TEST_KEYS) if jobs[0].values[key]), "data")
+    return value_of(key, jobs[0].values[key])
 
 
 def _dataset_labels(groups: list[list[Job]]) -> list[str]:
     """The data's name, and whatever tells it from others of that name."""
     values = [jobs[0].values for jobs in groups]
-    names = [describe(one, ["data.path" if one["data.path"] else "data"]).partition("=")[2] for one in values]
+    names = [_data_name(jobs) for jobs in groups]
     labels = []
     reading = dict.fromkeys(["data", *(key for jobs in groups for key in reading_values(jobs[0].run.settings))])
-    reading["data.test_path"] = None
+    reading |= dict.fromkeys(_TEST_KEYS)
     for name, one in zip(names, values, strict=True):
         namesakes = [other for other_name, other in zip(names, values, strict=True) if other_name == name]
         keys = [key for key in reading if key in one and any(it.get(key) != one[key] for it in namesakes)]

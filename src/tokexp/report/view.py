@@ -32,6 +32,7 @@ class View:
     unit: str  # tokens are counted for each of these; the metric `<unit>s` says how many there are
     trends: Sequence[Figure]  # drawn against the swept keys: the first against each, the others against the first
     errors: Sequence[Figure] = ()  # what is lost. The first is traded against tokens, where any job loses something
+    by_set: Sequence[Figure] = ()  # drawn for each test set and setting, as the first error is
     error_note: str = ""
     flaw: Flaw | None = None
     caveats: Callable[[Dataset], list[str]] = lambda dataset: []

@@ -30,7 +30,9 @@ def group_values(settings: Settings, group: str) -> dict[str, Any]:
 
 def reading_values(settings: Settings) -> dict[str, Any]:
     """The keys that say what is taken from the files, and what is held out."""
-    return {key: value for key, value in group_values(settings, "data").items() if key not in keys_with(Role.SHAPING)}
+    others = (*keys_with(Role.SHAPING), *keys_with(Role.TESTING))
+    values = {key: value for key, value in group_values(settings, "data").items() if key not in others}
+    return values | ({"data.holdout": 0.0} if settings.data.has_test_files else {})
 
 
 def changed_from_defaults(settings: Settings) -> list[str]:

@@ -108,7 +108,9 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.data.is_generated and (self.data.path or self.data.test_path):
+        if self.data.is_generated and self.data.entry.has_demo and self.data.has_test_files:
+            raise ValueError("There is test data, and none to train on. Set data.path too.")
+        if self.data.is_generated and (self.data.path or self.data.has_test_files):
             raise ValueError(f"data={self.data.name} reads no files. Add data=actions, data=cells or data=text.")
         if "bias" in self.measures and self.analysis.bias.scorer is None:
             raise ValueError("The measure bias needs a scorer. Set analysis.bias.scorer=ngram.")

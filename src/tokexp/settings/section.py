@@ -24,6 +24,7 @@ class Role(enum.Enum):
     TEXT = enum.auto()  # never an interpolation, whatever it looks like
     VERBATIM = enum.auto()  # with TEXT: taken as typed, since Hydra's grammar would drop its backslashes
     SHAPING = enum.auto()  # a key of `data` that shapes the tokenizer, and not what is read
+    TESTING = enum.auto()  # a key of `data` that concerns the test data alone, and so never retrains
 
 
 class Options(Section):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokexp.errors import InputError
 from tokexp.pipeline.components import atomizer_of
-from tokexp.settings.paths import path_values
+from tokexp.settings.paths import path_entries, path_values
 from tokexp.settings.schema import keys_with
 from tokexp.settings.section import Role
 from tokexp.sources.loading import input_paths
@@ -26,8 +26,8 @@ def run_inputs(run: Run, others: Iterable[Any] = ()) -> list[Path]:
     if all(Path(str(value)).exists() for key in keys_with(Role.NAME) if (value := path_values(run.settings)[key])):
         with suppress(InputError):  # a name on the Hub would be fetched
             found += [file for files in atomizer_of(run.settings).files(run.settings).values() for file in files]
-    for path in filter(None, (data.path, data.test_path, *others)):
-        for entry in [path] if isinstance(path, str) else path:
+    for path in (data.path, data.test_path, data.test_sets, *others):
+        for entry in path_entries(path):
             with suppress(InputError):
                 found += [] if entry.startswith("hf://") else input_paths(entry, data)
     return found

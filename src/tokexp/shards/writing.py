@@ -15,7 +15,7 @@ from tokexp.corpus import Corpus
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.files import atomic_file, atomic_folder
-from tokexp.pipeline.data import open_split
+from tokexp.pipeline.data import MOVED_KEYS, open_split
 from tokexp.settings.data import DataSettings
 from tokexp.settings.flat import amend, reading_values
 from tokexp.shards.destination import check_destination, run_inputs
@@ -27,7 +27,6 @@ from tokexp.store.run import Run
 from tokexp.store.writer import checksum
 
 SPLITS = ("@train", "@test")
-MOVED_KEYS = ("data.path", "data.test_path")  # overrides that go with the run's splits
 SHARD_TOKENS = 2**23
 SHARD_RECORDS = 2**20
 

@@ -1,27 +1,35 @@
 """From the data settings to a corpus, its split and its fingerprint."""
 
 import logging
+import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import xxhash
 
+from tokexp import limits
 from tokexp.corpus import Corpus, Split
 from tokexp.domain import domain_of
 from tokexp.errors import InputError, reading
-from tokexp.settings.data import DataSettings
-from tokexp.sources.paths import PathSpec
+from tokexp.settings.data import DataSettings, NamedPaths
+from tokexp.settings.paths import PathValue, path_entries
+from tokexp.sources.naming import Named, named_files
+from tokexp.sources.paths import PathSpec, skipped_files, without_compression
 
 logger = logging.getLogger(__name__)
+
+_NAMED_FILES = 10
 
 
 def load_split(data: DataSettings, seed: int) -> Split:
     domain = domain_of(data)
     if data.is_generated:
-        return domain.split(domain.select(domain.generate(seed), data), data.holdout, seed)
+        return domain.generated_split(data, seed)
     _warn_of_repeats(data)
-    if data.test_path is not None:
-        return domain.read_pair(_path(data), data.test_path, data)
+    warn_of_skipped([data.path, data.test_path, data.test_sets], data)
+    if data.has_test_files:
+        return domain.read_split(_path(data), data.test_path, named_sets(data.test_sets, data), data)
     return domain.split(domain.read(_path(data), data), data.holdout, seed)
 
 
@@ -30,18 +38,42 @@ def read_corpus(path: PathSpec, data: DataSettings) -> Corpus:
     return domain_of(data).read(path, data)
 
 
+def named_sets(path: NamedPaths | None, data: DataSettings) -> Named:
+    sets = {} if path is None else named_files(path, lambda own: input_paths(own, data))
+    if path is not None and not 0 < len(sets) <= limits.MAX_TEST_SETS:
+        raise InputError(
+            f"{path} makes {len(sets):,} test sets, and 1 to {limits.MAX_TEST_SETS:,} are possible. "
+            "Each entry of a folder is a set, so gather its files in subfolders."
+        )
+    return sets
+
+
+def warn_of_skipped(paths: Iterable[PathValue], data: DataSettings) -> None:
+    for entry in (entry for path in paths for entry in path_entries(path)):
+        folder = Path(os.path.expanduser(entry))  # noqa: PTH111
+        if os.path.isdir(folder) and (skipped := list(skipped_files(folder, set(input_paths(folder, data))))):  # noqa: PTH112
+            names = ", ".join(str(file.relative_to(folder)) for file in skipped[:_NAMED_FILES])
+            rest = f" and {len(skipped) - _NAMED_FILES:,} more" if len(skipped) > _NAMED_FILES else ""
+            logger.warning(
+                f"In {folder}, data={data.name} skips {names}{rest}, going by the suffix. A glob takes any file."
+            )
+
+
 def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
     """The files and dataset folders that `path` stands for."""
     return domain_of(data).input_paths(path, data)
 
 
 def fingerprint(data: DataSettings) -> dict[str, str]:
-    """A hash of `path`, of `test_path` and of each side array. It follows content and order, not names or places."""
+    """A hash for each path key and side array. It follows content, order and the sets' names, and not places."""
     if data.is_generated:
         return {}
     domain, paths = domain_of(data), {"path": _path(data), "test_path": data.test_path}
     files = {key: domain.input_paths(path, data) for key, path in paths.items() if path is not None}
     digests = {key: [domain.digest(file, data) for file in own] for key, own in files.items()}
+    for name, members in named_sets(data.test_sets, data).items():
+        files.setdefault("test_sets", []).extend(members)
+        digests.setdefault("test_sets", []).extend([f"{name}\0".encode(), *(domain.digest(it, data) for it in members)])
     for key in domain.side_keys(data):
         digests[key] = [domain.side_digest(file, data, key) for own in files.values() for file in own]
     return {key: xxhash.xxh3_128_hexdigest(b"".join(own)) for key, own in digests.items()}
@@ -57,17 +89,19 @@ def _warn_of_repeats(data: DataSettings) -> None:
     """Held-out figures of data that was also trained on look better than they are."""
     paths = [_path(data)] if data.test_path is None else [_path(data), data.test_path]
     counts = Counter(file.resolve() for path in paths for file in input_paths(path, data))
-    if (data.test_path is not None or data.holdout > 0) and (twice := [file for file in counts if counts[file] > 1]):
+    in_sets = {file.resolve() for files in named_sets(data.test_sets, data).values() for file in files}
+    counts.update(in_sets and in_sets & {file.resolve() for file in input_paths(_path(data), data)})
+    if (data.has_test_files or data.holdout > 0) and (twice := [file for file in counts if counts[file] > 1]):
         logger.warning(
             f"{twice[0]} is read more than once, so held-out data may have been trained on. "
-            "Let data.path and data.test_path name each file once."
+            "Let data.path and the test data name each file once."
         )
 
 
 def file_digest(file: Path) -> bytes:
     """The suffix counts too: it decides how the bytes are read."""
     name = file.name.lower()
-    digest = xxhash.xxh3_128(Path(name.removesuffix(".gz")).suffix.encode(errors="replace") + b"\0")
+    digest = xxhash.xxh3_128(Path(without_compression(name)).suffix.encode(errors="replace") + b"\0")
     with reading(file, "a file"), file.open("rb") as stream:
         while block := stream.read(2**20):
             digest.update(block)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from tokexp.errors import InputError
@@ -11,6 +11,10 @@ from tokexp.files import OUTPUT_MARKER
 from tokexp.sources import hub
 
 PathSpec = str | Path | Sequence[str | Path]
+
+
+def without_compression(name: str) -> str:
+    return re.sub(r"(?i)\.(gz|zst)$", "", name)
 
 
 def natural_order(path: str | Path) -> list[tuple[list[str | int], str]]:
@@ -52,6 +56,17 @@ def find_files(
             )
         files += found
     return files
+
+
+def skipped_files(folder: Path, taken: Collection[Path]) -> Iterator[Path]:
+    """The visible files below `folder` that are neither among those `taken` nor in a dataset that is."""
+    for parent, folders, names in os.walk(folder):
+        if Path(parent) in taken or (OUTPUT_MARKER in names and Path(parent) != folder):
+            folders.clear()
+            continue
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=natural_order)
+        visible = (Path(parent, name) for name in sorted(names, key=natural_order) if not name.startswith("."))
+        yield from (file for file in visible if file not in taken)
 
 
 def _matches(local: str, entry: str) -> list[Path]:

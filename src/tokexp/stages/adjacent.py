@@ -24,6 +24,7 @@ class WeightedSequences:
     max_atoms: int | None = None  # the most that one token may hold
     never_merges: int | None = None  # such as <unk>
     stop_at: int | None = None  # the id from which a later stage takes over
+    unit: int = 1  # the weight that stands for one occurrence, so that a mixture's weights may be fractions
 
 
 def train_adjacent(
@@ -43,7 +44,7 @@ def train_adjacent(
             sequences.weights,
             first_token=first_token,
             limit=limit,
-            min_count=MergeOptions.of(settings).min_count,
+            min_count=min(MergeOptions.of(settings).min_count * sequences.unit, np.iinfo(np.int64).max),
             max_atoms=sequences.max_atoms,
             never_merges=sequences.never_merges,
             threads=settings.thread_count,
@@ -52,6 +53,7 @@ def train_adjacent(
             cutoff=settings.cutoff,
             progress=progress,
         )
+    rows[:, 3:] //= sequences.unit  # the count and the gain
     return StageResult(merges.from_rows(rows, first_token, stage, adjacent=True), stop_reason, team_size, counters)
 
 

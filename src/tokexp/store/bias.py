@@ -32,8 +32,8 @@ def read_estimates(run_folder: Path) -> dict[str, Estimate]:
     names = [path.parent.name for path in (run_folder / FOLDER).glob(f"[!.]*/{SUMMARY}")]
     for name in sorted(names, key=lambda name: (name.startswith(EXTERNAL_PREFIX), name)):
         home = f"{FOLDER}/{name}"
-        layout.read_versioned(run_folder / home / SUMMARY)
-        estimate = Estimate(_table(run, f"{home}/rules", RULES), _table(run, f"{home}/fits", FITS))
+        warning = str(layout.read_versioned(run_folder / home / SUMMARY).get("analysis/bias_warning") or "") or None
+        estimate = Estimate(_table(run, f"{home}/rules", RULES), _table(run, f"{home}/fits", FITS), warning)
         if estimate.fits["kind"].first() != "main":
             raise layout.damaged(run_folder / home / "fits.parquet", "it has no main fit")
         estimates[name] = estimate

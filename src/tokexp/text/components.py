@@ -12,17 +12,23 @@ _data = partial(
 _reader = partial(ReaderEntry, "reader", domains=("text",))
 _FORMATS = "tokexp.text.readers.formats"
 
+
+def _compressed(*suffixes: str) -> list[str]:
+    return [suffix + packing for suffix in suffixes for packing in (".gz", ".zst")]
+
+
 ENTRIES = [
     _data("text", options=(options.TextData,)),
     _data("demo_text", options=(options.TextData,), is_generated=True),
-    _reader("plain", f"{_FORMATS}:read_plain", suffixes=(".txt", ".txt.gz")),
+    _data("multilingual", options=(options.TextData,), has_demo=True),
+    _reader("plain", f"{_FORMATS}:read_plain", suffixes=(".txt", *_compressed(".txt"))),
     _reader(
         "json_lines",
         f"{_FORMATS}:read_json_lines",
-        suffixes=(".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz"),
+        suffixes=(".jsonl", ".ndjson", *_compressed(".jsonl", ".ndjson", ".json")),
         selectors=("key",),
     ),
-    _reader("parquet", f"{_FORMATS}:read_parquet", suffixes=(".parquet", ".parquet.gz"), selectors=("key",)),
+    _reader("parquet", f"{_FORMATS}:read_parquet", suffixes=(".parquet", *_compressed(".parquet")), selectors=("key",)),
     Entry("atomizer", "bytes", "tokexp.text.families.byte:ATOMIZER", (options.ByteOptions,)),
     Entry("atomizer", "characters", "tokexp.text.families.subword:CHARACTERS", (options.CharacterOptions,)),
     Entry("atomizer", "words", "tokexp.text.families.subword:WORDS", (options.WordOptions,)),

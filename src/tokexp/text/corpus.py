@@ -1,7 +1,8 @@
 """Text as blocks of documents."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -59,6 +60,24 @@ class Documents:
     """Text that need not fit in memory: each call of `parts` or `blocks` reads it afresh, in the same order."""
 
     parts: Callable[[], Iterator[TextBlock]]  # may cut a long document between any two characters
+    sources: Mapping[str, "Documents"] = field(default_factory=dict)  # by name, if it is joined from several
+    weight: int = 1  # of a source: what each of its words counts in training
+    unit: int = 1  # the weight that stands for one occurrence
+
+    @classmethod
+    def joined(cls, sources: Mapping[str, "Documents"], unit: int = 1) -> Self:
+        return cls(lambda: (part for source in sources.values() for part in source.parts()), sources, unit=unit)
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes. This reads the text once."""
+        return sum(len(part.data) for part in self.parts())
+
+    @property
+    def weighted_sources(self) -> list["Documents"]:
+        """None, unless some text counts other than once."""
+        is_plain = self.unit == 1 and all(source.weight == 1 for source in self.sources.values())
+        return [] if is_plain else list(self.sources.values())
 
     def blocks(self, last_cut: Callable[[bytes, int], int] = lambda data, start: start) -> Iterator[TextBlock]:
         """Whole documents, unless `last_cut(data, start)` names a place after `start` to cut the text from there on."""

@@ -1,21 +1,23 @@
 """Text, as shared code sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation
 from tokexp.corpus import Split
-from tokexp.domain import Domain, Normalization
+from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
 from tokexp.sources.loading import file_digest
+from tokexp.sources.naming import named_files
 from tokexp.sources.paths import PathSpec
 from tokexp.text.corpus import Documents
 from tokexp.text.memory import job_bytes
 from tokexp.text.metrics import evaluate_text
+from tokexp.text.mixture import weigh
 from tokexp.text.places import place_ids
 from tokexp.text.readers import documents, formats
 from tokexp.tokenizer.base import Tokenizer
@@ -26,12 +28,19 @@ if TYPE_CHECKING:
 
 class Text(Domain[Documents]):
     is_streamed = True
+    weighs_sources = True
 
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
         return documents.text_files(path)
 
     def read(self, path: PathSpec, data: DataSettings) -> Documents:
         return documents.read_documents(path, data)
+
+    def identity(self, corpus: Callable[[], Documents], data: DataSettings) -> object:
+        """Which files make which source."""
+        if not data.is_weighted or data.path is None:
+            return None
+        return [(name, len(files)) for name, files in named_files(data.path, documents.text_files).items()]
 
     def digest(self, file: Path, data: DataSettings) -> bytes:
         files = sorted(filter(Path.is_file, file.rglob("*"))) if file.is_dir() else [file]
@@ -42,6 +51,9 @@ class Text(Domain[Documents]):
 
     def generate(self, seed: int) -> Documents:
         return documents.demo_documents(seed)
+
+    def generated_split(self, data: DataSettings, seed: int) -> Split:
+        return documents.demo_split(seed) if data.entry.has_demo else super().generated_split(data, seed)
 
     def from_memory(self, items: Any, bins: Any) -> Documents | None:
         if not isinstance(items[0], str):
@@ -55,6 +67,12 @@ class Text(Domain[Documents]):
 
     def estimate_memory(self, corpus: Documents, grid: Sequence[Settings]) -> list[int]:
         return job_bytes(corpus, grid)
+
+    def prepare(self, corpus: Documents, settings: Settings) -> Prepared:
+        if not settings.data.is_weighted:
+            return Prepared(corpus)
+        weighted, shares = weigh(corpus, settings.data)
+        return Prepared(weighted, metrics=shares)
 
     def evaluate(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> Evaluation:
         return evaluate_text(tokenizer, corpus, settings)

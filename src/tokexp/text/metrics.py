@@ -20,7 +20,7 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
     assert isinstance(tokenizer, TextTokenizer)
     tally = IdTally(tokenizer.vocab_size)
     sample: list[int] = []
-    size = words = documents_before = open_length = 0
+    size = characters = words = documents_before = open_length = 0
     for block in tokenizer.blocks(documents):
         sequences = tokenizer.encode_block(block)
         _check_round_trip(tokenizer.decode_block(sequences), tokenizer.round_trip(block), documents_before)
@@ -30,6 +30,7 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
         tally.add(IdSequences(sequences.ids, ends), atoms=0)
         documents_before += len(ends)
         size += len(block.data)
+        characters += int(np.count_nonzero(np.frombuffer(block.data, np.int8) >= -0x40))  # all but continuation bytes
         words += native.count_words(native.Split.WHITESPACE, block.data, block.ends, settings.thread_count)
         sample += sequences.ids[: SAMPLE_TOKENS - len(sample)].tolist()
     tally.atoms = int(tally.counts @ tokenizer.atom_lengths())
@@ -38,8 +39,10 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
     unknown = 0 if tokenizer.unknown_id is None else int(tally.counts[tokenizer.unknown_id])
     metrics: Metrics = {
         "bytes": size,
+        "characters": characters,
         "words": words,
         "bytes_per_token": size / tokens if tokens else None,
+        "characters_per_token": characters / tokens if tokens else None,
         "fertility": tokens / words if words else None,
         "unknown_share": unknown / tokens if tokens else None,
     }

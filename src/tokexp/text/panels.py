@@ -1,24 +1,32 @@
 """How the report shows text."""
 
+from typing import Any
+
+from tokexp.analysis.evaluation import SETS
 from tokexp.report.panels import Panel
 from tokexp.report.results import Dataset, Job
 from tokexp.report.view import Figure, Flaw, View
 from tokexp.report.wording import count, visible
 
 MAX_TOKENS = 1000
+MAX_SAMPLED_SETS = 48
+_SET_TOKENS = 60
 MAX_UNKNOWN_SHARE = 0.01
 _WHITESPACE_LOSERS = ("characters", "words")  # atomizers
 
 
 def _loses_text(job: Job) -> bool:
-    return (job.number(f"{job.split}/unknown_share") or 0) > MAX_UNKNOWN_SHARE
+    sides = [job.split, *(f"{SETS}/{name}" for name in job.set_names)]
+    return any((job.number(f"{side}/unknown_share") or 0) > MAX_UNKNOWN_SHARE for side in sides)
 
 
 def _caveats(dataset: Dataset) -> list[str]:
     notes = []
     if lossy := sum(setting.is_flawed for setting in dataset.settings):
+        where = " of some test set" if dataset.jobs[0].set_names else ""
         notes.append(
-            f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk> in {count(lossy, 'setting')}. Those rank last."
+            f"Over {MAX_UNKNOWN_SHARE:.0%} of the tokens{where} are <unk> in {count(lossy, 'setting')}. "
+            "Those rank last."
         )
     losers = [setting for setting in dataset.settings if setting.jobs[0].run.settings.atomizer in _WHITESPACE_LOSERS]
     if 0 < len(losers) < len(dataset.settings):
@@ -31,15 +39,23 @@ def _caveats(dataset: Dataset) -> list[str]:
 
 
 def _sample_panels(job: Job) -> list[Panel]:
-    tokens = [(int(token["id"]), visible(token["text"])) for token in job.run.sample.get("text", [])[:MAX_TOKENS]]
+    tokens = _tokens(job.run.sample, MAX_TOKENS)
     note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
     split = "held-out" if job.split == "test" else "training"
-    return [Panel(f"A {split} sample, by token", note, tokens=tokens, width="full")] if tokens else []
+    panels = [Panel(f"A {split} sample, by token", note, tokens=tokens, width="full")] if tokens else []
+    for name, sample in list(job.run.sample.get(SETS, {}).items())[:MAX_SAMPLED_SETS]:
+        panels.append(Panel(f"The start of {name}", tokens=_tokens(sample, _SET_TOKENS), width="third"))
+    return panels
+
+
+def _tokens(sample: dict[str, Any], limit: int) -> list[tuple[int, str]]:
+    return [(int(token["id"]), visible(token["text"])) for token in sample.get("text", [])[:limit]]
 
 
 VIEW = View(
     "byte",
     [Figure("bytes_per_token", "bytes per token"), Figure("fertility", "fertility", " (tokens per word)")],
+    by_set=[Figure("characters_per_token", "characters per token")],
     errors=[Figure("unknown_share", "unknown share")],
     flaw=Flaw(f"over {MAX_UNKNOWN_SHARE:.0%} <unk>", _loses_text),
     caveats=_caveats,

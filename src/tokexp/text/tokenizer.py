@@ -15,6 +15,7 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, join_blocks, starts_of
 from tokexp.errors import InputError
 from tokexp.merges import PHRASE_STAGE, Merges, MergeTable
+from tokexp.stages.adjacent import WeightedSequences
 from tokexp.text.corpus import Documents, TextBlock, utf8
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.spelling import MAX_ID, readable, spell
@@ -85,11 +86,20 @@ class TextTokenizer(Tokenizer):
     def encode_corpus(self, corpus: Documents) -> Iterator[IdSequences]:
         return map(self.encode_block, corpus.blocks())
 
-    def encode_lines(self, documents: Documents, threads: int | None) -> IdSequences:
+    def encode_lines(self, documents: Documents, threads: int | None) -> WeightedSequences:
         """The whole corpus, one sequence a line: what phrases are learned from."""
         self.threads = threads
-        lines = (self.encode_block(block, by_line=True) for block in documents.blocks())
-        return join_blocks(lines, _HELD_BYTES_PER_ID, "Holding every line for tokenizer.phrase_from")
+        weights = [np.empty(0, np.int64)]
+
+        def blocks() -> Iterator[IdSequences]:
+            for source in documents.weighted_sources or [documents]:
+                for block in source.blocks():
+                    yield (lines := self.encode_block(block, by_line=True))
+                    weights.append(np.broadcast_to(source.weight, len(lines.ends)))
+
+        whole = join_blocks(blocks(), _HELD_BYTES_PER_ID, "Holding every line for tokenizer.phrase_from")
+        line_weights = np.concatenate(weights) if documents.weighted_sources else None
+        return WeightedSequences(whole.ids, whole.ends, line_weights, unit=documents.unit)
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         """The documents in blocks that give the same ids one by one as together. Blocks may be open."""

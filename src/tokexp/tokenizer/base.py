@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences
 from tokexp.errors import InputError
@@ -54,6 +57,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         """Readable forms of tokens. `merges` is the run's whole table, so they may lie past the cutoff."""
+
+    def learned_tokens(self) -> NDArray[np.int64]:
+        """The ids that are neither atoms nor special. The report lists those that are hardly used."""
+        return np.unique(self.merge_table.token)
 
     def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> Tokenizer:
         """This tokenizer with a fitted quantizer in front of it."""

@@ -1,11 +1,13 @@
 """What one run's tokens look like: shapes, a reconstructed trajectory, errors by dimension."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.analysis.evaluation import SETS
 from tokexp.report import figures
 from tokexp.report.panels import Panel, Table
 from tokexp.report.results import Job
@@ -15,6 +17,7 @@ MAX_SHAPES = 12
 MAX_SHAPE_STEPS = 64
 MAX_DIMENSIONS = 32
 MAX_STEPS = 300
+MAX_SAMPLED_SETS = 6
 _NAME_LENGTH = 28
 
 
@@ -35,6 +38,12 @@ def sample_panels(job: Job) -> list[Panel]:
     panels += [_shapes(heading, note, row[:MAX_SHAPES], names, bins) for heading, row in rows.items() if row]
     if sample.get("trajectory"):
         panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
+    for name, own in list(sample.get(SETS, {}).items())[:MAX_SAMPLED_SETS]:
+        if own.get("trajectory"):
+            panel = _trajectory(own["trajectory"], names, split)
+        else:
+            panel = own["shapes"] and _shapes("The most used tokens", note, own["shapes"][:MAX_SHAPES], names, bins)
+        panels += [replace(panel, title=f"{name}: {panel.title}")] if panel else []
     return panels
 
 

@@ -7,19 +7,23 @@ from tokexp.report.results import Dataset
 from tokexp.report.view import Figure, View
 
 _COMPRESSION = [Figure("compression", "compression", " (atoms per token)")]
+_BY_SET = [Figure("tokens_per_step", "tokens per step")]
 
 
 def _caveats(dataset: Dataset) -> list[str]:
     errors = [error.mean for setting in dataset.settings if (error := setting.spread(f"{dataset.split}/rmse"))]
+    if errors and "data.path" in dataset.keys:
+        return ["Each training set has its own normalised units, so compare errors by the metrics rmse_units_dim_<n>."]
     if errors and max(errors) > min(errors) * SAME_ERROR:
         return ["The settings differ in their error, and a larger error saves tokens: compare them at equal error."]
     return []
 
 
-CELLS = View("step", _COMPRESSION, sample_panels=sample_panels)
+CELLS = View("step", _COMPRESSION, by_set=_BY_SET, sample_panels=sample_panels)
 ACTIONS = View(
     "step",
     _COMPRESSION,
+    by_set=_BY_SET,
     errors=[Figure("rmse", "RMSE"), Figure("max_error", "largest error")],
     error_note="Errors are in normalised units.",
     caveats=_caveats,

@@ -18,7 +18,7 @@ from tokexp.actions.probe.options import PolicyOptions
 from tokexp.actions.probe.worlds import Worlds
 from tokexp.actions.quantizers.chunks import Floats
 from tokexp.actions.tokenizer import ActionTokenizer
-from tokexp.analysis.evaluation import Metrics
+from tokexp.analysis.evaluation import SETS, Metrics
 from tokexp.measure import CURVE, Measured, MeasureInput
 from tokexp.probing.measure import held_out, mean_curve, seeds_of
 from tokexp.probing.training import find_device, parameter_count, repeatable
@@ -41,6 +41,8 @@ def run_probe(given: MeasureInput) -> Measured:
     train = draw_examples(episodes, tokenizer, environment, seen // _PASSES)
     test = draw_examples(held_out(given.split), tokenizer, environment, _HELD_OUT_CHUNKS)
     judges = {"": _Judge(test, unit)}
+    for name, own in given.split.sets.items():
+        judges[f"{SETS}/{name}/"] = _Judge(draw_examples(own, tokenizer, environment, _HELD_OUT_CHUNKS), unit)
     coded = [(examples, tokenizer.encode_chunks(examples.chunks)) for examples in (train, test)]
     low, high = np.fmin.reduce(episodes.values), np.fmax.reduce(episodes.values)
 

@@ -1,6 +1,7 @@
 """The seeded split into training and held-out episodes."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,10 +11,13 @@ from numpy.typing import NDArray
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.corpus import Split, ends_of, lengths_of
 from tokexp.errors import InputError
+from tokexp.sources.naming import Named
+from tokexp.sources.paths import PathSpec
 from tokexp.sources.splitting import held_out
 
 logger = logging.getLogger(__name__)
 Steps = TypeVar("Steps", bound=Episodes | Cells)
+Part = TypeVar("Part")  # what one file holds
 
 
 def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split:
@@ -29,15 +33,30 @@ def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split
     return Split(corpus, None)
 
 
-def split_after(both: Episodes | Cells, count: int, test_path: object) -> Split:
-    """The first `count` episodes train. Read together, the held-out ones have the same dimensions and bins."""
-    is_train = np.arange(len(both)) < count
-    if (unseen := np.flatnonzero(both.active.any(axis=0) & ~both.active[is_train].any(axis=0))).size:
+def split_together(
+    read: Callable[[PathSpec], list[Part]],
+    join: Callable[[list[Part]], Episodes | Cells],
+    count: Callable[[Part], int],
+    paths: tuple[PathSpec, PathSpec | None, Named],
+) -> Split:
+    """Joined with the training episodes, the held-out ones have the same dimensions and bins.
+
+    `paths` are those of the training data, the test data and the test sets. `count` gives a part's episodes.
+    """
+    path, test_path, sets = paths
+    held_out = {} if test_path is None else {f"data.test_path ({test_path})": test_path}
+    held_out |= {f"The test set {name}": files for name, files in sets.items()}
+    sides = [read(one) for one in (path, *held_out.values())]
+    whole = join([part for side in sides for part in side])
+    side = np.repeat(np.arange(len(sides)), [sum(map(count, parts)) for parts in sides])
+    episodes, dimensions = np.nonzero(whole.active & ~whole.active[side == 0].any(axis=0))
+    if episodes.size:
         raise InputError(
-            f"data.test_path ({test_path}) has dimension {unseen[0]}, which no training episode has. "
+            f"{list(held_out)[side[episodes[0]] - 1]} has dimension {dimensions[0]}, which no training episode has. "
             "Hold out data of the same robots."
         )
-    return Split(select(both, is_train), select(both, ~is_train))
+    named = {name: select(whole, side == number) for number, name in enumerate(sets, start=len(sides) - len(sets))}
+    return Split(select(whole, side == 0), select(whole, side > 0 if test_path is None else side == 1), named)
 
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:

@@ -38,6 +38,7 @@ FITS = pl.Schema(
 class Estimate:
     rules: pl.DataFrame  # those that the filter kept
     fits: pl.DataFrame  # the main one first
+    warning: str | None = None  # why the figure may not mean what it seems to
 
     @property
     def metrics(self) -> Metrics:
@@ -49,4 +50,4 @@ class Estimate:
             "analysis/bias_rules_in": main["rules_in"],
             "analysis/bias_rules_out": main["rules_out"],
             "analysis/bias_approximate": main["approximate"],
-        }
+        } | ({"analysis/bias_warning": self.warning} if self.warning else {})

@@ -8,8 +8,8 @@ from tokexp.cli.data_overrides import data_overrides
 from tokexp.cli.display import print_estimate
 from tokexp.errors import InputError
 from tokexp.pipeline.bias import estimate_run
+from tokexp.pipeline.data import MOVED_KEYS
 from tokexp.report import write_report
-from tokexp.shards.writing import MOVED_KEYS
 from tokexp.store import layout
 from tokexp.store.bias import EXTERNAL_PREFIX, write_estimate
 from tokexp.store.run import Run

@@ -69,6 +69,7 @@ def _atomize(documents: Documents, settings: Settings) -> Atomized[TextSequences
         np.frombuffer(counted.words.data, np.uint8).astype(np.int32),
         counted.words.ends,
         counted.counts,
+        unit=documents.unit,
         stop_at=first_phrase(settings),
         encode_lines=lambda merges: _build(alphabet, merges).encode_lines(documents, settings.threads),
     )

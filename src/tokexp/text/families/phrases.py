@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokexp import merges
-from tokexp.corpus import IdSequences
 from tokexp.merges import PHRASE_STAGE
 from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences, train_adjacent
@@ -19,7 +18,7 @@ logger = logging.getLogger(__name__)
 class TextSequences(WeightedSequences):
     """The distinct words of a corpus, and a way back to its lines."""
 
-    encode_lines: Callable[[merges.Merges], IdSequences]  # under the given merges
+    encode_lines: Callable[[merges.Merges], WeightedSequences]  # under the given merges
 
 
 def first_phrase(settings: Settings) -> int | None:
@@ -40,8 +39,7 @@ def _run(given: StageInput[TextSequences]) -> StageResult:
         )
         return nothing
     words = given.atomized.material
-    lines = words.encode_lines(given.merges)
-    sequences = WeightedSequences(lines.ids, lines.ends, never_merges=words.never_merges)
+    sequences = replace(words.encode_lines(given.merges), never_merges=words.never_merges)
     return train_adjacent(sequences, given.next_token, settings, PHRASE_STAGE)
 
 

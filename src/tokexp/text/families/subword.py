@@ -144,19 +144,19 @@ class WordTokenizer(TrimmedTokenizer):
         return alphabet
 
 
-def _trim(types: pl.DataFrame, coverage: float, word_ends: int, settings: Settings) -> Bundle:
+def _trim(types: pl.DataFrame, coverage: float, word_ends: int, unit: int, settings: Settings) -> Bundle:
     """Keep the most frequent types: up to the coverage, then down to min_frequency, then as many as fit."""
     ranked = types.sort("count", "text", descending=[True, False])  # UTF-8 sorts as code points do
     counts = ranked["count"].to_numpy()
     kept = min(
         int(np.searchsorted(np.cumsum(counts) / counts.sum(), coverage)) + 1,
-        int(np.count_nonzero(counts >= WordOptions.of(settings).min_frequency)),
+        int(np.count_nonzero(counts // unit >= WordOptions.of(settings).min_frequency)),
         max(settings.cutoff - len(RESERVED), 0),
     )
     frequencies = np.concatenate([np.zeros(len(RESERVED), np.int64), counts[:kept]])
     frequencies[UNKNOWN], frequencies[WORD_END] = counts[kept:].sum(), word_ends
     values = {"atoms": ranked["text"][:kept].to_list(), "special_tokens": WordOptions.of(settings).special_tokens}
-    return Bundle(values, {"frequencies": frequencies})
+    return Bundle(values, {"frequencies": frequencies // unit})
 
 
 def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
@@ -169,7 +169,7 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
     counts = np.bincount(codes, np.repeat(counted.counts, lengths_of(words.ends))[starts_character]).astype(np.int64)
     seen = np.flatnonzero(counts)
     types = pl.DataFrame({"text": list(map(chr, seen.tolist())), "count": counts[seen]})
-    alphabet = _trim(types, CharacterOptions.of(settings).coverage, int(counted.counts.sum()), settings)
+    alphabet = _trim(types, CharacterOptions.of(settings).coverage, int(counted.counts.sum()), documents.unit, settings)
 
     unmerged = CharacterTokenizer(alphabet, MergeTable.empty())
     unmerged.threads = settings.threads
@@ -179,6 +179,7 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
         atoms.ends,
         counted.counts,
         never_merges=UNKNOWN,
+        unit=documents.unit,
         stop_at=first_phrase(settings),
         encode_lines=lambda merges: CharacterTokenizer(alphabet, merges).encode_lines(documents, settings.threads),
     )
@@ -190,7 +191,7 @@ def _atomize_words(documents: Documents, settings: Settings) -> Atomized[None]:
 
     counted = WHITESPACE.count(documents, settings.thread_count)
     types = pl.DataFrame({"text": pl.Series(counted.words.documents()).cast(pl.String), "count": counted.counts})
-    alphabet = _trim(types, coverage=1.0, word_ends=0, settings=settings)
+    alphabet = _trim(types, coverage=1.0, word_ends=0, unit=documents.unit, settings=settings)
     return Atomized(alphabet, len(alphabet.arrays["frequencies"]), None)
 
 

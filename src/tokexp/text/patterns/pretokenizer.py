@@ -1,7 +1,7 @@
 """Splitting text into words, the pieces that merges stay inside, and counting them."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -30,15 +30,27 @@ _BYTES_PER_EFFECT = 1000  # a useful pattern matches a byte, or makes a cut, mor
 @dataclass(frozen=True)
 class WordCounts:
     words: TextBlock  # distinct, in no fixed order
-    counts: NDArray[np.int64]
-    documents: int
+    counts: NDArray[np.int64]  # in a mixture, `Documents.unit` for one occurrence
     size: int  # of the text, in bytes
     matched: int  # bytes of those, if there is one pattern
+    cuts: int  # that the splitting made
+
+    @classmethod
+    def weighted(cls, sources: Iterable[tuple[Self, int]]) -> Self:
+        """The sum of several texts' counts, each times its weight."""
+        import polars as pl
+
+        tables, totals = [], np.zeros(3, np.int64)
+        for counted, weight in sources:
+            words = pl.Series(counted.words.documents(), dtype=pl.Binary)
+            tables.append(pl.DataFrame({"word": words, "count": counted.counts * weight}))
+            totals += [counted.size, counted.matched, counted.cuts]
+        summed = pl.concat(tables).group_by("word").sum()
+        return cls(TextBlock.of(summed["word"].to_list()), summed["count"].to_numpy(), *map(int, totals))
 
     def require_effect(self, pattern: str | None) -> None:
         """A pattern that splits next to nothing lets merges cross words, and would win any comparison unfairly."""
-        cuts = int(self.counts.sum()) - self.documents
-        if max(self.matched, cuts) * _BYTES_PER_EFFECT < self.size:
+        if max(self.matched, self.cuts) * _BYTES_PER_EFFECT < self.size:
             raise InputError(
                 f"tokenizer.pattern={pattern} matches only {self.matched:,} of the {self.size:,} bytes of training "
                 f"text, so it splits almost nothing. Mend it, or give a name ({NAMES}), or null for no splitting."
@@ -79,6 +91,15 @@ class Pretokenizer:
     def count(self, documents: Documents, threads: int) -> WordCounts:
         if not self.is_native:
             logger.warning("The pattern runs in the slower regex package. docs/patterns.md lists what runs natively.")
+        if sources := documents.weighted_sources:
+            counted = WordCounts.weighted((self._count(source, threads), source.weight) for source in sources)
+        else:
+            counted = self._count(documents, threads)
+        if not len(counted.counts):
+            raise InputError("The training text holds no word. Give documents that are not empty or blank.")
+        return counted
+
+    def _count(self, documents: Documents, threads: int) -> WordCounts:
         blocks = self._prepared_blocks(documents, threads)
         size = checked = document_count = between_marks = 0
 
@@ -101,10 +122,8 @@ class Pretokenizer:
 
         with closing(blocks), progress_bar("counting words", total=None) as progress:
             data, ends, counts, skipped = native.count_distinct(self.split, next_block, threads)
-        if not len(counts):
-            raise InputError("The training text holds no word. Give documents that are not empty or blank.")
         matched = size - skipped if self.is_native else between_marks
-        return WordCounts(TextBlock(data, ends), counts, document_count, size, matched)
+        return WordCounts(TextBlock(data, ends), counts, size, matched, int(counts.sum()) - document_count)
 
     def _prepared_blocks(self, documents: Documents, threads: int) -> Generator[TextBlock, None, None]:
         if isinstance(self.prepare, Marker):

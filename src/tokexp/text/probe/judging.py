@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokexp.analysis.evaluation import Metrics
+from tokexp.analysis.evaluation import SETS, Metrics
 from tokexp.corpus import IdSequences, join_blocks, lengths_of
 from tokexp.measure import CURVE, Measured, MeasureInput
 from tokexp.probing.batches import cuts_every
@@ -27,6 +27,8 @@ def run_probe(given: MeasureInput) -> Measured:
     assert isinstance(tokenizer, TextTokenizer)
     train = Passages.of(given.split.train, tokenizer, options.updates * BYTES_PER_UPDATE, "the training text")
     tests = {"": Passages.of(documents, tokenizer, _HELD_OUT_BYTES, "the held-out text")}
+    for name, own in given.split.sets.items():
+        tests[f"{SETS}/{name}/"] = Passages.of(own, tokenizer, _HELD_OUT_BYTES, f"the test set {name}")
     windows = None
     if given.settings.analysis.bias.scorer == "probe":
         records = join_blocks(tokenizer.encode_corpus(documents), _BYTES_PER_SCORED_ID, "Scoring the held-out ids")

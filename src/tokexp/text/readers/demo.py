@@ -11,6 +11,9 @@ _PUNCTUATION = ["", ",", ".", ".\n", "?\n", "!\n", ";", " —"]
 _PUNCTUATION_SHARES = [0.84, 0.06, 0.03, 0.05, 0.006, 0.004, 0.006, 0.004]
 _STEMS = 3000
 _WORDS = 100_000
+_TEST_LINES = 200
+# Each language's share of the training lines, and the code point from which it takes its letters.
+_SCRIPTS = {"latin": (16, None), "cyrillic": (4, 0x430), "devanagari": (1, 0x915), "han": (2, 0x4E00)}
 
 
 def demo_lines(seed: int) -> list[str]:
@@ -25,6 +28,24 @@ def demo_lines(seed: int) -> list[str]:
     gaps = np.array([mark if mark.endswith("\n") else f"{mark} " for mark in _PUNCTUATION], object)
     text = "".join(np.column_stack([lexicon[picks], gaps[marks]]).ravel().tolist())
     return [line[0].upper() + line[1:] for line in text.splitlines(keepends=True)]
+
+
+def demo_languages(seed: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Training lines, in unequal amounts, and the same test lines for each of four ways to write the language."""
+    lines = demo_lines(seed)
+    letters = sorted(filter(str.isalpha, set("".join(lines).lower())))
+    turns = np.repeat(list(_SCRIPTS), [share for share, _ in _SCRIPTS.values()])
+    owners = np.resize(turns, len(lines) - _TEST_LINES)
+
+    def write(name: str, chosen: list[str]) -> list[str]:
+        if (first := _SCRIPTS[name][1]) is None:
+            return chosen
+        table = {ord(letter): chr(first + index) for index, letter in enumerate(letters)}
+        table |= {ord(" "): ""} if name == "han" else {}
+        return [line.lower().translate(table) for line in chosen]
+
+    train = {name: write(name, np.array(lines[_TEST_LINES:], object)[owners == name].tolist()) for name in _SCRIPTS}
+    return train, {name: write(name, lines[:_TEST_LINES]) for name in _SCRIPTS}
 
 
 def _lexicon(random: np.random.Generator) -> NDArray[np.object_]:

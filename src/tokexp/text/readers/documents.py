@@ -1,8 +1,10 @@
 """Documents from files or from memory, and their seeded split."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,12 @@ from tokexp.corpus import Split, ends_of, lengths_of
 from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings
 from tokexp.sources.formats import folder_reader, suffixes
+from tokexp.sources.naming import named_files
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.sources.splitting import held_out
 from tokexp.text.corpus import Documents, TextBlock, utf8
 from tokexp.text.options import TextData
-from tokexp.text.readers.demo import demo_lines
+from tokexp.text.readers.demo import demo_languages, demo_lines
 from tokexp.text.readers.formats import check_format, pack, read_file
 
 logger = logging.getLogger(__name__)
@@ -29,10 +32,38 @@ def text_files(path: PathSpec) -> list[Path]:
 
 
 def read_documents(path: PathSpec, data: DataSettings) -> Documents:
-    files, options = text_files(path), TextData.of(data)
+    if data.is_weighted:
+        return Documents.joined({name: _read_files(own, data) for name, own in named_files(path, text_files).items()})
+    return _read_files(text_files(path), data)
+
+
+def _read_files(files: Sequence[Path], data: DataSettings) -> Documents:
+    options = TextData.of(data)
     for file in files:
         check_format(file, options)
     return Documents(lambda: (block for file in files for block in read_file(file, options)))
+
+
+def read_part(path: PathSpec, data: DataSettings, start: Fraction, stop: Fraction) -> Documents:
+    """The text between two shares of the files' bytes. Only the files that it lies in are opened."""
+    files = text_files(path)
+    sizes = [max(file.stat().st_size, 1) for file in files]
+    total, before, pieces = sum(sizes), 0, {}
+    for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
+        low, high = (min(max((share * total - before) / size, Fraction(0)), Fraction(1)) for share in (start, stop))
+        if low < high:
+            pieces[str(number)] = part_of(_read_files([file], data), low, high)
+        before += size
+    return Documents.joined(pieces)
+
+
+def part_of(documents: Documents, start: Fraction, stop: Fraction) -> Documents:
+    """The documents between two shares of their number. Unless that is all, this reads them once, to count them."""
+    if stop - start == 1:
+        return documents
+    count = _count(documents)
+    low, high = int(start * count), int(stop * count)
+    return _chosen(documents, 0, count, lambda first, end: (low <= (at := np.arange(first, end))) & (at < high))
 
 
 def documents_from(strings: Iterable[str]) -> Documents:
@@ -46,11 +77,18 @@ def demo_documents(seed: int) -> Documents:
     return documents_from(demo_lines(seed))
 
 
+def demo_split(seed: int) -> Split:
+    train, test = ({name: documents_from(lines) for name, lines in side.items()} for side in demo_languages(seed))
+    return Split(Documents.joined(train), Documents.joined(test), test)
+
+
 def split_documents(documents: Documents, holdout: float, seed: int) -> Split:
     """Hold out whole documents. This reads the text once, to count them."""
     if holdout == 0:
         return Split(documents, None)
-    count = sum(len(part.ends) - part.is_open for part in documents.parts())
+    sources = documents.sources or {"": documents}
+    counts = list(map(_count, sources.values()))
+    count = sum(counts)
     if count < 2:
         logger.warning(
             "The text is a single document, so nothing is held out. Use data.unit=line, or set data.test_path."
@@ -65,22 +103,39 @@ def split_documents(documents: Documents, holdout: float, seed: int) -> Split:
         share = end * quota // count - start * quota // count
         return held_out(end - start, share / (end - start), seed + (group << 64))
 
-    def side(is_held_out: bool) -> Iterator[TextBlock]:
-        first = 0
+    def side(is_held_out: bool) -> Documents:
+        def is_kept(start: int, end: int) -> NDArray[np.bool_]:
+            drawn = np.concatenate([draw(group) for group in range(start // _GROUP, (end - 1) // _GROUP + 1)])
+            return np.asarray(drawn[start % _GROUP :][: end - start] == is_held_out)
+
+        spans = zip(sources.items(), pairwise(accumulate(counts, initial=0)), strict=True)
+        chosen = {name: _chosen(source, *span, is_kept) for (name, source), span in spans}
+        return Documents.joined(chosen) if documents.sources else chosen[""]
+
+    return Split(side(False), side(True))
+
+
+def _count(documents: Documents) -> int:
+    return sum(len(part.ends) - part.is_open for part in documents.parts())
+
+
+def _chosen(documents: Documents, start: int, stop: int, is_kept: Callable[[int, int], NDArray[np.bool_]]) -> Documents:
+    """The documents have the numbers from `start` to `stop`, and `is_kept` answers for a range of those."""
+
+    def parts() -> Iterator[TextBlock]:
+        first = start
         for part in documents.parts():
-            start, end = first, first + len(part.ends)
-            first = end - part.is_open
-            if end > count:
+            end = first + len(part.ends)
+            if end > stop:
                 first = end
                 break
-            drawn = np.concatenate([draw(group) for group in range(start // _GROUP, (end - 1) // _GROUP + 1)])
-            kept = drawn[start % _GROUP :][: end - start] == is_held_out
-            if kept.any():
+            if (kept := is_kept(first, end)).any():
                 yield _select(part, kept)
-        if first != count:
+            first = end - part.is_open
+        if first != stop:
             raise InputError("The text files changed while they were being read. Run again when they are complete.")
 
-    return Split(Documents(lambda: side(False)), Documents(lambda: side(True)))
+    return Documents(parts)
 
 
 def _select(block: TextBlock, kept: NDArray[np.bool_]) -> TextBlock:

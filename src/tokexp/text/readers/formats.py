@@ -14,11 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from backports import zstd
 
 from tokexp import limits, registry
 from tokexp.errors import InputError, suggest
 from tokexp.registry import ReaderEntry
 from tokexp.sources.formats import reader_of
+from tokexp.sources.paths import without_compression
 from tokexp.text.corpus import TextBlock
 from tokexp.text.options import TextData
 
@@ -27,10 +29,11 @@ logger = logging.getLogger(__name__)
 BLOCK_BYTES = 2**19
 DEFAULT_KEY = "text"
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_ARCHIVE_SUFFIXES = (".bz2", ".xz", ".zst", ".lz4", ".zip", ".7z", ".tar", ".tgz")
+_ARCHIVE_SUFFIXES = (".bz2", ".xz", ".lz4", ".zip", ".7z", ".tar", ".tgz")
 _FIRST_PARQUET_ROWS = 1024
 _PARQUET_BYTES = 2**24
-_GZIP_MAGIC = b"\x1f\x8b"
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")  # how gzip and Zstandard begin
+_LONGEST_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # as zstd --long=31 writes
 
 
 def has_fields(path: Path) -> bool:
@@ -51,7 +54,9 @@ def check_format(path: Path, data: TextData) -> None:
     if reader_of(path, "text") is not None:
         return
     if _suffix(path) in _ARCHIVE_SUFFIXES:
-        raise InputError(f"{path} is an archive, and only single gzipped files (.gz) are read. Unpack it first.")
+        raise InputError(
+            f"{path} is an archive, and only single compressed files (.gz, .zst) are read. Unpack it first."
+        )
     if _suffix(path) in _TABLE_SUFFIXES:
         fix = "To read one column, save the table as Parquet or JSON Lines."
         if data.key is not None:
@@ -78,8 +83,9 @@ def read_file(path: Path, data: TextData) -> Iterator[TextBlock]:
         for block in reader.load()(path, data):
             is_empty = is_empty and not (block.data or reader.selectors)  # a record may have an empty field
             yield block
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is truncated or is not gzip ({error}). Copy or compress it again.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
+        kind = "Zstandard" if path.suffix.lower() == ".zst" else "gzip"
+        raise InputError(f"{path} is truncated or is not {kind} ({error}). Copy or compress it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the file.") from error
     if is_empty:
@@ -91,10 +97,12 @@ def pack(documents: Iterable[bytes]) -> Iterator[TextBlock]:
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(without_compression(path.name.lower())).suffix
 
 
-def _open(path: Path) -> gzip.GzipFile | BufferedReader:
+def _open(path: Path) -> gzip.GzipFile | zstd.ZstdFile | BufferedReader:
+    if path.suffix.lower() == ".zst":
+        return zstd.ZstdFile(path, options=_LONGEST_WINDOW)
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
@@ -208,9 +216,9 @@ def _parquet_documents(path: Path, key: str) -> Iterator[bytes]:
     with ExitStack() as stack:
         source = path
         # A name such as x.parquet.gz also stands for Parquet that is compressed inside.
-        if stack.enter_context(path.open("rb")).read(2) == _GZIP_MAGIC:
+        if stack.enter_context(path.open("rb")).read(4).startswith(_COMPRESSED):
             unpacked = stack.enter_context(tempfile.NamedTemporaryFile())  # Parquet is read from its end
-            shutil.copyfileobj(stack.enter_context(gzip.open(path)), unpacked)
+            shutil.copyfileobj(stack.enter_context(_open(path)), unpacked)
             unpacked.flush()
             source = Path(unpacked.name)
         try:

@@ -1,0 +1,18 @@
+"""The learned tokens that the training data never or hardly uses. A model would never learn what they mean."""
+
+import polars as pl
+
+from tokexp.analysis.evaluation import RARE_BELOW, Metrics
+from tokexp.tokenizer.base import Tokenizer
+
+MAX_LISTED = 1000
+
+
+def rare_tokens(tokenizer: Tokenizer, usage: pl.DataFrame) -> tuple[Metrics, pl.DataFrame]:
+    """How many there are, and the rows of `usage` for the rarest, with their text."""
+    learned = usage[tokenizer.learned_tokens()]
+    rare = learned.filter(pl.col("train") < RARE_BELOW).sort("train", "token")
+    listed = rare.head(MAX_LISTED)
+    texts = tokenizer.describe(listed["token"].to_list(), tokenizer.merge_table) if len(listed) else []
+    metrics: Metrics = {"analysis/unused_tokens": len(rare.filter(train=0)), "analysis/rare_tokens": len(rare)}
+    return metrics, listed.with_columns(text=pl.Series(texts, dtype=pl.String))
