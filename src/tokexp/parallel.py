@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 from tokexp import limits
@@ -28,7 +29,7 @@ def _in_order(work: Callable[[Block], Result], blocks: Sequence[Block], threads:
     started: deque[Future[Result]] = deque()
     try:
         for block in blocks:
-            started.append(pool.submit(work, block))
+            started.append(pool.submit(copy_context().run, work, block))
             if len(started) > 2 * workers:
                 yield started.popleft().result()
         while started:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.command import run_here, write_walks
+from support.command import run_here, settled, write_walks
 from tokexp import sources
 from tokexp.actions import quantizers
 from tokexp.pipeline.cache import cache_bytes, cache_folder, clear_cache
@@ -19,7 +19,7 @@ def run(tmp_path):
 
 @pytest.fixture
 def walks(tmp_path):
-    return {"data": "actions", "data.path": str(write_walks(tmp_path / "walks.npz")), "vocab_size": 300}
+    return {"data": "actions", "data.path": str(settled(write_walks(tmp_path / "walks.npz"))), "vocab_size": 300}
 
 
 TEXT = {"data": "demo_text", "data.path": None}
@@ -103,7 +103,7 @@ def test_data_is_known_by_content(run, walks, tmp_path):
 def test_damaged_entries_are_computed_again(run, walks):
     first = run(walks)
     entries = list(cache_folder().glob("*/*.npz"))
-    assert len(entries) == 3
+    assert len(entries) == 4
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:-40])
     second = run(walks)

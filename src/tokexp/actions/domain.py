@@ -30,7 +30,7 @@ from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
-from tokexp.sources.loading import file_digest
+from tokexp.sources.digests import file_digest
 from tokexp.sources.naming import Named
 from tokexp.sources.paths import PathSpec, find_files
 from tokexp.tokenizer.base import Tokenizer

@@ -17,11 +17,12 @@ from tokexp import files
 from tokexp.bundle import Bundle
 from tokexp.errors import InputError
 from tokexp.locks import NoLocks, locked
+from tokexp.progress import progress_bar
 from tokexp.store.provenance import code_digest
 
 log = logging.getLogger(__name__)
 
-KINDS = ("loaded", "quantized", "trained", "measured")
+KINDS = ("fingerprints", "loaded", "quantized", "trained", "measured")
 _BLIND_TO_TESTS = ("quantized", "trained")
 
 
@@ -57,7 +58,8 @@ class Entry:
 
     def read(self) -> Bundle | None:
         if self.path is not None:
-            with suppress(InputError):  # a missing or damaged entry is computed again
+            # A missing or damaged entry is computed again.
+            with suppress(InputError), progress_bar("reading the cache", None):
                 return Bundle.load(self.path)
         return None
 
@@ -67,7 +69,8 @@ class Entry:
         self.check_inputs()
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            bundle().save(self.path, durable=False)
+            with progress_bar("writing the cache", None):
+                bundle().save(self.path, durable=False)
         except OSError as error:
             log.warning("Could not write to the cache (%s). Set TOKEXP_CACHE_DIR, or cache=false.", error)
 
@@ -86,7 +89,7 @@ class Cache:
     enabled: bool
     inputs: object  # what determines every entry: the training data and its split
     tests: object  # the rest of what is read
-    check_inputs: Callable[[], None]  # raises if the data is no longer what these say
+    check_inputs: Callable[[], None] = lambda: None  # raises if the data is no longer what these say
 
     def entry(self, kind: str, determinants: object = None) -> Entry:
         if not self.enabled:

@@ -3,7 +3,7 @@
 import logging
 import statistics
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,12 @@ from tokexp._native import runtime
 from tokexp.analysis.curve import compression_curve
 from tokexp.analysis.evaluation import Metrics
 from tokexp.analysis.extraction import count_extraction, extract
-from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import reuse
-from tokexp.pipeline.cache import remove_leftovers
+from tokexp.pipeline.cache import Cache, remove_leftovers
 from tokexp.pipeline.checks import check_settings
 from tokexp.pipeline.components import plugins_of
-from tokexp.pipeline.data import changed_keys, fingerprint, require_same_data
+from tokexp.pipeline.data import Inputs, changed_keys
 from tokexp.pipeline.evaluation import Evaluated
 from tokexp.pipeline.measures import Measuring
 from tokexp.pipeline.rare import rare_tokens
@@ -38,15 +37,21 @@ def run_job(job: Job) -> Metrics:
     share = job.core_share and min(job.core_share, limits.thread_count(None))
     settings = job.settings.model_copy(update={"threads": job.settings.threads or share})
     check_settings(settings)
-    data_hashes = fingerprint(settings)
-    if job.data_fingerprint is not None and (changed := changed_keys(data_hashes, job.data_fingerprint)):
-        raise InputError(f"The files at {' and '.join(changed)} changed during this sweep. Restore them, and resume.")
-    domain, plugins = domain_of(settings.data), plugins_of(settings)
-    cache = reuse.open_cache(settings, data_hashes, plugins, enabled=settings.cache and job.may_use_cache)
-    if cache.enabled:
+    plugins, use_cache = plugins_of(settings), settings.cache and job.may_use_cache
+    if use_cache:
         remove_leftovers()
-    split = reuse.load_split(settings, cache)
-    cache = reuse.knowing(cache, lambda: split.train, settings)
+    inputs = Inputs(settings, plugins, use_cache=use_cache)
+
+    def open_cache() -> Cache:
+        if job.data_fingerprint is not None and (changed := changed_keys(inputs.fingerprint, job.data_fingerprint)):
+            raise InputError(
+                f"The files at {' and '.join(changed)} changed during this sweep. Restore them, and resume."
+            )
+        cache = reuse.open_cache(settings, inputs.fingerprint, plugins, enabled=use_cache)
+        return replace(cache, check_inputs=inputs.require_same)
+
+    split = reuse.load_split(settings, inputs, open_cache)
+    cache = reuse.knowing(open_cache(), lambda: split.train, settings)
     prepared = reuse.prepare(split.train, settings, cache)
     trained = reuse.train(prepared, settings, cache, always=job.must_train)
     mixture = prepared.metrics
@@ -70,8 +75,7 @@ def run_job(job: Job) -> Metrics:
     writer.write_table("extraction", extraction)
     measuring = Measuring(tokenizer, trained.merges, split, settings, cache)
     metrics |= measuring.run_all(writer)
-    if domain.is_streamed:  # so read again and again
-        require_same_data(settings, data_hashes)
+    inputs.require_same()
     corpus_atoms = trained.corpus_atoms or evaluated.sides["train"].tally.atoms
     writer.write_table("curve", compression_curve(trained.merges, corpus_atoms))
     writer.write_table("usage", usage)
@@ -81,7 +85,7 @@ def run_job(job: Job) -> Metrics:
     writer.write_json("sample", evaluated.sample)
     writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
     metrics["job/seconds"] = time.perf_counter() - start
-    writer.finish(job, metrics, data_fingerprint=data_hashes, plugins=plugins, measures=measuring.records)
+    writer.finish(job, metrics, data_fingerprint=inputs.fingerprint, plugins=plugins, measures=measuring.records)
     return metrics
 
 

@@ -19,7 +19,7 @@ from tokexp.domain import Prepared, domain_of
 from tokexp.pipeline import training
 from tokexp.pipeline.cache import Cache, Entry
 from tokexp.pipeline.checks import ignores, is_prefix_stable
-from tokexp.pipeline.data import require_same_data
+from tokexp.pipeline.data import Inputs
 from tokexp.pipeline.training import Trained
 from tokexp.settings import Settings
 from tokexp.settings.flat import group_values, reading_values
@@ -32,10 +32,9 @@ log = logging.getLogger(__name__)
 
 
 def open_cache(settings: Settings, fingerprint: dict[str, str], plugins: dict[str, Any], *, enabled: bool) -> Cache:
-    """It serves `load_split`. For all that follows, pass it through `knowing`."""
+    """It serves loading. For all that follows, pass it through `knowing`."""
     trained_on = {key: it for key, it in fingerprint.items() if key == "data.path" or not key.startswith("data.")}
-    inputs = [trained_on, reading_values(settings), settings.seed, plugins]
-    return Cache(enabled, inputs, fingerprint, lambda: require_same_data(settings, fingerprint))
+    return Cache(enabled, [trained_on, reading_values(settings), settings.seed, plugins], fingerprint)
 
 
 def knowing(cache: Cache, corpus: Callable[[], Corpus], settings: Settings) -> Cache:
@@ -45,13 +44,13 @@ def knowing(cache: Cache, corpus: Callable[[], Corpus], settings: Settings) -> C
     return replace(cache, inputs=[cache.inputs, domain_of(settings.data).identity(corpus, settings.data)])
 
 
-def load_split(settings: Settings, cache: Cache) -> Split:
+def load_split(settings: Settings, inputs: Inputs, cache: Callable[[], Cache]) -> Split:
+    """`cache` needs the fingerprint, which for files that are new to it is taken as they are loaded."""
     domain = domain_of(settings.data)
     if domain.is_streamed or settings.data.is_generated:  # which is quicker made than read
         return sources.load_split(settings.data, settings.seed)
-    entry = cache.entry("loaded")
-    with entry.locked():
-        if (kept := entry.read()) is not None:
+    with inputs.entry.locked():
+        if inputs.look_up() and (kept := cache().entry("loaded").read()) is not None:
             for warning in kept.part("reading").values["warnings"]:
                 log.warning("%s", warning)
             test = domain.unpack(kept.part("test")) if "test" in kept.values else None
@@ -59,11 +58,12 @@ def load_split(settings: Settings, cache: Cache) -> Split:
             sets = {name: domain.unpack(kept.part(f"set{number}")) for number, name in names}
             return Split(domain.unpack(kept.part("train")), test, sets)
         with _recorded_warnings() as records:
-            split = sources.load_split(settings.data, settings.seed)
+            split = inputs.read(lambda: sources.load_split(settings.data, settings.seed))
             reading = Bundle({"warnings": [record.getMessage() for record in records], "sets": list(split.sets)})
         sides = {name: side for name, side in (("train", split.train), ("test", split.test)) if side is not None}
         sides |= {f"set{number}": side for number, side in enumerate(split.sets.values())}
-        entry.write(lambda: Bundle.nest(reading=reading, **{name: domain.pack(side) for name, side in sides.items()}))
+        packed = {name: domain.pack(side) for name, side in sides.items()}
+        cache().entry("loaded").write(lambda: Bundle.nest(reading=reading, **packed))
         return split
 
 

@@ -4,6 +4,8 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,28 +16,41 @@ from tokexp.sources.paths import without_compression
 
 _BYTES = "bytes"
 _BLOCK = 2**20
-_noted: dict[tuple[Path, str], bytes] | None = None
+
+
+@dataclass
+class Notes:
+    digests: dict[tuple[Path, str], bytes] = field(default_factory=dict)
+    has_links: bool = False  # whether some values came from files that the data's paths do not name
+
+
+_notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
 
 
 @contextmanager
-def noting() -> Iterator[None]:
+def noting() -> Iterator[Notes]:
     """Inside, what readers `note` serves `recall`. The caller must make sure that no file changes meanwhile."""
-    global _noted
-    _noted = {}
+    before = _notes.set(notes := Notes())
     try:
-        yield
+        yield notes
     finally:
-        _noted = None
+        _notes.reset(before)
 
 
 def note(file: Path, facet: str, digest: Callable[[], bytes]) -> None:
     """For a reader that has just read this facet of the file, such as its actions."""
-    if _noted is not None and (file, facet) not in _noted:
-        _noted[file, facet] = digest()
+    if (notes := _notes.get()) and (file, facet) not in notes.digests:
+        notes.digests[file, facet] = digest()
+
+
+def note_link() -> None:
+    """For a reader that follows a link into another file: the size and time of its own then prove nothing."""
+    if notes := _notes.get():
+        notes.has_links = True
 
 
 def recall(file: Path, facet: str, digest: Callable[[], bytes]) -> bytes:
-    known = (_noted or {}).get((file, facet))
+    known = notes.digests.get((file, facet)) if (notes := _notes.get()) else None
     return digest() if known is None else known
 
 

@@ -11,11 +11,11 @@ import xxhash
 from tokexp import limits
 from tokexp.corpus import Corpus, Split
 from tokexp.domain import domain_of
-from tokexp.errors import InputError, reading
+from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings, NamedPaths
 from tokexp.settings.paths import PathValue, path_entries
 from tokexp.sources.naming import Named, named_files
-from tokexp.sources.paths import PathSpec, skipped_files, without_compression
+from tokexp.sources.paths import PathSpec, skipped_files
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +64,15 @@ def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:
     return domain_of(data).input_paths(path, data)
 
 
+def named_inputs(data: DataSettings) -> dict[str, list[Path]]:
+    """All that `data` reads, by path key or test set."""
+    if data.is_generated:
+        return {}
+    paths = {"path": _path(data), "test_path": data.test_path}
+    named = {key: input_paths(path, data) for key, path in paths.items() if path is not None}
+    return named | {f"test_sets/{name}": list(own) for name, own in named_sets(data.test_sets, data).items()}
+
+
 def fingerprint(data: DataSettings) -> dict[str, str]:
     """A hash for each path key and side array. It follows content, order and the sets' names, and not places."""
     if data.is_generated:
@@ -96,13 +105,3 @@ def _warn_of_repeats(data: DataSettings) -> None:
             f"{twice[0]} is read more than once, so held-out data may have been trained on. "
             "Let data.path and the test data name each file once."
         )
-
-
-def file_digest(file: Path) -> bytes:
-    """The suffix counts too: it decides how the bytes are read."""
-    name = file.name.lower()
-    digest = xxhash.xxh3_128(Path(without_compression(name)).suffix.encode(errors="replace") + b"\0")
-    with reading(file, "a file"), file.open("rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.digest()

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
-from tokexp.pipeline.data import changed_keys, fingerprint
+from tokexp.pipeline.components import plugins_of
+from tokexp.pipeline.data import Inputs, changed_keys, fingerprint
 from tokexp.settings import Settings
 from tokexp.settings.flat import reading_values
 from tokexp.settings.paths import PathValue, path_values, relocate
@@ -27,7 +28,8 @@ def pin_data(waiting: Sequence[Settings], finished: Sequence[Run], *, must_exist
     pins, errors = {}, []
     for identity, settings in {data_identity(settings): settings for settings in waiting}.items():
         try:
-            pins[identity] = fingerprint(settings)
+            inputs = Inputs(settings, plugins_of(settings), use_cache=settings.cache)
+            pins[identity] = inputs.fingerprint if inputs.look_up() else fingerprint(settings)  # which writes nothing
         except InputError as error:
             errors.append(error)
     if must_exist and errors and not pins:

@@ -11,7 +11,7 @@ from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
-from tokexp.sources.loading import file_digest
+from tokexp.sources.digests import file_digest
 from tokexp.sources.naming import named_files
 from tokexp.sources.paths import PathSpec
 from tokexp.text.corpus import Documents

@@ -16,7 +16,7 @@ from tokexp.errors import InputError
 from tokexp.registry import ReaderEntry
 from tokexp.settings.data import DataSettings
 from tokexp.sources import formats
-from tokexp.sources.loading import file_digest
+from tokexp.sources.digests import file_digest
 from tokexp.sources.paths import PathSpec, find_files
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,83 @@
+"""Whole action jobs, from the command's start to its end: beside the first release, and at the size of DROID.
+
+Every job has an empty cache of its own, and fills it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from corpora import many_actions
+from harness import print_table, print_target, real_data, skip
+
+SMALL, LARGE = 2_000_000, 27_000_000
+PRESETS = {name: [f"experiment={name}"] for name in ("compact", "bounded", "policy")} | {"default": []}
+
+
+@dataclass
+class Job:
+    seconds: float
+    peak_mb: float
+    tokens: int
+
+
+def run(python, path, preset, threads):
+    with tempfile.TemporaryDirectory(prefix="tokexp-bench-") as folder:
+        command = [python, "-m", "tokexp", *PRESETS[preset], "data=actions", f"data.path={path}", f"threads={threads}"]
+        command += ["wandb.mode=disabled", f"hydra.run.dir={folder}/run"]
+        environment = os.environ | {"TOKEXP_CACHE_DIR": f"{folder}/cache", "POLARS_MAX_THREADS": str(threads)}
+        start = time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+            said = process.stderr.read().decode()
+            _, status, usage = os.wait4(process.pid, 0)  # its peak is that of the job's process, which is the largest
+        seconds = time.perf_counter() - start
+        if status:
+            sys.exit(said)
+        tokens = json.loads(Path(folder, "run", "metrics.json").read_text())["test/tokens"]
+        return Job(seconds, usage.ru_maxrss / 1024, tokens)
+
+
+def beside_the_release(sets):
+    if not (release := os.environ.get("TOKEXP_RELEASE_PYTHON")):
+        return skip("no $TOKEXP_RELEASE_PYTHON")
+    rows = []
+    for name, path in sets.items():
+        for preset in ("compact", "bounded"):
+            then, now = (run(python, path, preset, 1) for python in (release, sys.executable))
+            sizes = [round(then.peak_mb), round(now.peak_mb)]
+            more = 100 * (now.tokens / then.tokens - 1)
+            rows.append([name, preset, then.seconds, now.seconds, then.seconds / now.seconds, *sizes, more])
+    header = ["data", "preset", "release s", "s", "faster", "release MB", "MB", "% more held-out tokens"]
+    print_table(f"{SMALL:,} steps, one thread", header, rows)
+    print_target("faster than the release, worst", min(row[4] for row in rows), at_least=5)
+    print_target("peak MB, worst", max(row[6] for row in rows), at_most=500)
+    print_target("% more held-out tokens, worst", max(row[7] for row in rows), at_most=2)
+
+
+def at_scale(small, large):
+    rows = []
+    for preset in PRESETS:
+        base, one, two = (run(sys.executable, path, preset, n) for path, n in ((small, 1), (large, 1), (large, 2)))
+        speedup = one.seconds / two.seconds
+        serial = min(max(2 / speedup - 1, 0), 1)  # Amdahl's law
+        peak = round(max(one.peak_mb, two.peak_mb))
+        on_32 = 1 / (serial + (1 - serial) / 32)
+        rows.append([preset, one.seconds, one.seconds / base.seconds, peak, two.seconds, speedup, serial, on_32])
+    header = ["preset", "s", f"times {SMALL:,}", "MB", "s, two threads", "faster", "serial share", "on 32 cores"]
+    print_table(f"{LARGE:,} generated steps", header, rows)
+    print_target("peak MB, worst", max(row[3] for row in rows), at_most=4000)
+    print_target("growth of the time, worst", max(row[2] for row in rows), at_most=14)
+    print_target("two threads against one, worst", min(row[5] for row in rows), at_least=1.6)
+
+
+if __name__ == "__main__":
+    sets = {"generated": many_actions(SMALL)}
+    if aloha := real_data("actions/aloha_insertion.npz"):
+        sets["ALOHA, replayed"] = many_actions(SMALL, aloha)
+    beside_the_release(sets)
+    at_scale(sets["generated"], many_actions(LARGE))
