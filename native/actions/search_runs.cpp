@@ -75,7 +75,9 @@ class RunSearch {
       const Slot& slot = slots_[position];
       if (tools_.alphabet.is_stop(0, slot.bin)) refuse("The search places stops itself.");
       if (!slot.is_fixed && (slot.level + 1) % line == 0) end = position + 1, excess = 0;
-      excess += slot.is_fixed ? kNever : slot.excess(tools_.alphabet.zero(0) - slot.bin);
+      const int32_t change = tools_.alphabet.zero(0) - slot.bin;
+      const bool is_held = std::isinf(tools_.options.radius) && slot.low == slot.high && change;
+      excess += slot.is_fixed || is_held ? kNever : slot.excess(change);
       line_end_[position] = end, zeroing_[position] = excess;
     }
   }
@@ -183,7 +185,7 @@ class RunSearch {
   std::vector<Beam> beams_;
   std::vector<Drift> drifts_;     // along the token being followed: that of level i is at i + stride
   std::vector<size_t> line_end_;  // where a stop leads
-  std::vector<double> zeroing_;   // the squared error that it adds at order 0; infinite if it would skip a jump
+  std::vector<double> zeroing_;   // the squared error that it adds at order 0; infinite over a jump or a held level
   std::vector<Visit> visits_;
   using Reached = std::pair<double, size_t>;  // cost, position
   std::priority_queue<Reached, std::vector<Reached>, std::greater<>> ahead_;

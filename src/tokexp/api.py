@@ -39,7 +39,7 @@ def train(
 
     Options are config keys: `vocab_size=1024, tokenizer="flat_bpe"`. A nested key goes by its last name
     (`tolerance=0.01`), in its group (`quantizer={"name": "delta", "order": 2}`) or dotted. `experiment` names a
-    preset, and `config_dir` a folder of your own YAML files.
+    preset, and `config_dir` a folder of your own YAML files. `context` also takes the robot's states, as arrays.
     """
     from tokexp.compose import make_settings
     from tokexp.pipeline import training
@@ -47,6 +47,9 @@ def train(
 
     name, corpus = _corpus(data, bins)
     keys = _dotted(options)
+    if not isinstance(given := keys.get("data.context", ""), str):
+        keys["data.context"] = "none" if given is None else "state"
+        corpus = corpus if given is None else registry.find("data", name).with_context(corpus, given)
     settings = make_settings(
         {"data": name, "analysis.window": 0, "measures": []} | keys,
         None if config_dir is None else os.fspath(config_dir),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tokexp.bundle import Bundle
 from tokexp.corpus import Corpus, IdSequences, Split
+from tokexp.errors import InputError
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings
 from tokexp.tokenizer.base import Tokenizer
@@ -93,6 +94,10 @@ class Domain(ABC, Generic[Data]):
     @abstractmethod
     def from_memory(self, items: Any, bins: Any) -> Data | None:
         """The corpus of a caller's strings or arrays, or None if they are another domain's."""
+
+    def with_context(self, corpus: Data, context: Any) -> Data:
+        """With a caller's arrays as what data.context names."""
+        raise InputError("Only real-valued actions have a context. Leave it out.")
 
     @abstractmethod
     def split(self, corpus: Data, holdout: float, seed: int) -> Split: ...

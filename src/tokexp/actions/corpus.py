@@ -1,5 +1,6 @@
 """Episodes in memory, as real values or as cells."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from tokexp.corpus import Ends, starts_of
 
 ABSENT = -1
+_BATCH_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Episodes:
     names: tuple[str, ...] | None = None  # of the dimensions
     observation: NDArray[np.floating[Any]] | None = None  # [steps, K], finite: what a policy sees at each step
     state: NDArray[np.floating[Any]] | None = None  # [steps, S]: what data.context names. S need not be D
+    may_be_chunks: bool = False  # a caller's arrays, which need not be whole episodes
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -28,6 +31,22 @@ class Episodes:
     def active(self) -> NDArray[np.bool_]:
         """[episodes, D]"""
         return np.asarray(~np.isnan(self.values[starts_of(self.ends)]))
+
+    def batches(self) -> Iterator["Episodes"]:
+        """Views of whole episodes, with their states, few enough that working copies stay small."""
+        starts = starts_of(self.ends)
+        batch_of = starts * self.values.shape[1] // _BATCH_VALUES
+        for part in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch_of)) + 1):
+            rows = slice(starts[part[0]], self.ends[part[-1]])
+            state = None if self.state is None else self.state[rows]
+            yield Episodes(self.values[rows], self.ends[part] - rows.start, self.names, state=state)
+
+
+def to_width(state: NDArray[Any], width: int) -> NDArray[Any]:
+    """Column d of a state belongs to dimension d of the actions, as in LeRobot and openpi. Missing ones are NaN."""
+    if (missing := width - state.shape[1]) <= 0:
+        return state[:, :width]
+    return np.hstack([state, np.full((len(state), missing), np.nan, np.float32)])
 
 
 @dataclass(frozen=True)

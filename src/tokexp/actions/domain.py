@@ -135,7 +135,10 @@ class ActionDomain(_StepDomain[Episodes]):
             raise InputError(
                 "Integer arrays could be cells or actions. Pass bins=[...] for cells, or convert them to float."
             )
-        return episodes
+        return replace(episodes, may_be_chunks=True)
+
+    def with_context(self, corpus: Episodes, context: Any) -> Episodes:
+        return replace(corpus, state=arrays.states_from(context, corpus))
 
     def prepare(self, corpus: Episodes, settings: Settings) -> Prepared:
         quantizer, cells = quantizers.fit(corpus, settings)

@@ -47,11 +47,12 @@ def evaluate_actions(tokenizer: Tokenizer, episodes: Episodes, settings: Setting
         decoded, ends = tokenizer.decode_chunks(sequences, chunks.context, chunks.active)
         if not np.array_equal(ends, chunks.ends) or not np.array_equal(np.isnan(decoded), np.isnan(chunks.values)):
             raise RoundTripError("Decoding the ids did not give back the steps and dimensions that were encoded.")
-        error = np.abs(decoded - chunks.values) / quantizer.unit
+        missed = np.abs(quantizer.dimensions.difference(decoded, chunks.values))
+        error = missed / quantizer.unit
         cells = quantizer.quantize(chunks)
         # A search may spend error on saving tokens, of which there are at most as many as cells.
         cost = quantizer.transform.token_cost(tokenizer.encoder) if tokenizer.searches else 0
-        if fault := quantizer.transform.broken_promise(error, chunks, cost * lengths_of(cells.ends) * len(cells.bins)):
+        if fault := quantizer.broken_promise(missed, chunks, cost * lengths_of(cells.ends) * len(cells.bins)):
             raise RoundTripError(fault)
         tally.add(sequences, _cell_count(cells))
         lengths.append(lengths_of(sequences.ends))

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tokexp import limits, registry
 from tokexp.settings import Settings
 from tokexp.settings.data import DataSettings, Keys
 from tokexp.settings.section import Options, Role
 from tokexp.stages.options import MergeOptions
+
+Indices = Annotated[list[int | str], BeforeValidator(lambda given: [given] if isinstance(given, int | str) else given)]
+_Bound = Annotated[float, Field(ge=0, le=1e300)]
 
 
 class StepData(DataSettings):
@@ -39,6 +42,13 @@ class ActionData(StepData):
     context: Annotated[str, Role.SHAPING] = Field(
         "actions", description="what a chunk is coded against: actions, none, or a key such as observation.state"
     )
+    absolute: Annotated[Indices, Role.SHAPING] = Field(
+        [], description="dimensions that are coded against no context, such as a gripper; by index or name"
+    )
+
+    @property
+    def takes_state(self) -> bool:
+        return self.context not in ("actions", "none")
 
     def needs(self, settings: Settings) -> Iterable[tuple[str, str]]:
         return [("quantizer", settings.quantizer.name)]
@@ -65,6 +75,8 @@ class QuantizerOptions(Options):
     max_atoms: int | None = Field(
         None, ge=1, le=16_384, description="most atoms in the alphabet; null is 768, or 12 a dimension if that is more"
     )
+    discrete: Indices = Field([], description="dimensions that take only a few values, by index or name")
+    angles: Indices = Field([], description="dimensions that wrap at 2π, by index or name")
 
     # The keys of `encoder` that a search over its levels reads. With none, there is nothing to search for.
     search_keys: ClassVar[tuple[str, ...]] = ()
@@ -83,6 +95,11 @@ class QuantizerOptions(Options):
 
     def check(self, settings: Settings) -> None:
         self.check_chunk(StepData.of(settings).chunk)
+        if (self.model_extra or {}).get("max_error") is not None:
+            raise ValueError(
+                f"quantizer={self.name} cannot promise a bound. Leave out quantizer.max_error, or use delta, uniform "
+                "or dct, as experiment=bounded and experiment=compact do."
+            )
 
     def check_chunk(self, chunk: int | None) -> None:
         if self.needs_chunks and chunk is None:
@@ -94,6 +111,12 @@ class QuantizerOptions(Options):
 
 class ToleranceOptions(QuantizerOptions):
     tolerance: float = Field(0.02, gt=0, description="largest error, in normalised units (delta, uniform)")
+    max_error: _Bound | list[_Bound] | None = Field(
+        None, description="guaranteed bound in the data's own units, or one for each dimension; replaces tolerance"
+    )
+
+    def reads(self, settings: Settings) -> Iterable[str]:
+        return set(super().reads(settings)) - (set() if self.max_error is None else {"tolerance"})
 
 
 class GridOptions(ToleranceOptions):

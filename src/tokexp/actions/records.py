@@ -10,8 +10,8 @@ from tokexp import limits
 from tokexp._native import bias as native
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.set_bpe import SetTokenizer
-from tokexp.actions.options import StepData
-from tokexp.actions.quantizers.chunks import Cuts
+from tokexp.actions.options import ActionData, StepData
+from tokexp.actions.quantizers.chunks import Cuts, contexts_at
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds, in_runs, join_held_out
 from tokexp.corpus import IdSequences, ends_of, lengths_of
@@ -36,10 +36,10 @@ def record_details(corpus: Episodes | Cells, data: StepData) -> pl.DataFrame:
     }
     if isinstance(corpus, Episodes):
         nested = pl.List(pl.List(pl.Float64))
-        if data.chunk is None:
+        if (contexts := contexts_at(corpus, cuts, data.chunk, ActionData.of(data).context)) is None:
             details["context"] = pl.repeat(None, len(episode), dtype=nested, eager=True)
         else:
-            details["context"] = pl.Series(corpus.values[cuts.context_rows()].astype(np.float64)).cast(nested)
+            details["context"] = pl.Series(contexts).cast(nested)
     return pl.DataFrame(details)
 
 

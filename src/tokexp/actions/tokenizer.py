@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp._native import actions as native
-from tokexp.actions.corpus import Episodes
+from tokexp.actions.corpus import Episodes, to_width
 from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, batch_of, listed
 from tokexp.actions.options import EncoderSettings
-from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats, cut
+from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats
+from tokexp.actions.quantizers.dimensions import NO_CONTEXT
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.readers.arrays import batch_from
 from tokexp.actions.sampling import Cursor, Cursors, check_count, check_steps
@@ -26,9 +27,15 @@ from tokexp.tokenizer.base import Tokenizer
 
 log = logging.getLogger(__name__)
 
+_NO_RANGE = "An earlier release stored this tokenizer without its training range. Load a `tokexp rerun` of it."
+
 
 class ActionTokenizer(Tokenizer):
-    """`context` is the [k, D] true steps just before a chunk. Encoding and decoding must get the same."""
+    """`context` is what data.context names: the [k, D] true steps just before a chunk, the state, or None.
+
+    Encoding and decoding must get the same. `within_range` keeps a model's ids to what training saw: in a cursor it
+    masks longer jumps, and in decoding it clips each dimension to its training range.
+    """
 
     def __init__(self, quantizer: Quantizer, cells: CellTokenizer, encoder: EncoderSettings) -> None:
         self.quantizer = quantizer
@@ -56,9 +63,12 @@ class ActionTokenizer(Tokenizer):
     def encode(self, x: Any, *, context: Any = None) -> list[int]:
         return self.encode_batch([x], context=[context])[0]
 
-    def decode(self, ids: Sequence[int], *, context: Any = None, active_dims: ActiveDims = None) -> Floats:
+    def decode(
+        self, ids: Sequence[int], *, context: Any = None, active_dims: ActiveDims = None, within_range: bool = False
+    ) -> Floats:
         active = active_mask(active_dims, self.quantizer.width)[None]
-        return self.decode_chunks(IdSequences.from_lists([ids]), self._pack_contexts([context], active), active)[0]
+        values, _ = self.decode_chunks(IdSequences.from_lists([ids]), self._pack_contexts([context], active), active)
+        return self._within_range(values) if within_range else values
 
     def encode_batch(self, xs: Iterable[Any], *, context: Iterable[Any] | None = None) -> list[list[int]]:
         """`context` has one entry for each input."""
@@ -82,28 +92,46 @@ class ActionTokenizer(Tokenizer):
         *,
         context: Iterable[Any] | None = None,
         active_dims: ActiveDims | Sequence[ActiveDims] = None,
+        within_range: bool = False,
     ) -> list[Floats]:
         if not (batch := listed(batch, "The batch")):
             return []
         active = active_masks(active_dims, len(batch), self.quantizer.width)
-        return pieces(*self.decode_chunks(IdSequences.from_lists(batch), self._pack_contexts(context, active), active))
+        values, ends = self.decode_chunks(IdSequences.from_lists(batch), self._pack_contexts(context, active), active)
+        return pieces(self._within_range(values) if within_range else values, ends)
 
-    def allowed_next(self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None) -> NDArray[np.bool_]:
+    def allowed_next(
+        self, ids: Sequence[int], steps: int, *, active_dims: ActiveDims = None, within_range: bool = False
+    ) -> NDArray[np.bool_]:
         """The ids after which the sequence can still end with just `steps` steps. All false once it has."""
-        return self.cursor(steps, active_dims=active_dims).extend(ids).allowed()
+        return self.cursor(steps, active_dims=active_dims, within_range=within_range).extend(ids).allowed()
 
-    def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
+    def cursor(self, steps: int, *, active_dims: ActiveDims = None, within_range: bool = False) -> Cursor:
         """`allowed_next` for a sampling loop."""
         quantizer, steps = self.quantizer, check_steps(steps)
         if quantizer.fixed_steps not in (None, steps):
             raise InputError(f"This tokenizer codes chunks of {quantizer.fixed_steps} steps. Ask for just that many.")
         active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
-        return Cursor(native.Cursor(self.cells.shapes, quantizer.alphabet, active, quantizer.rows(steps)))
+        if (jump_rows := quantizer.jump_rows if within_range else native.MAX_JUMP_ROWS) is None:
+            raise InputError(_NO_RANGE)
+        return self.cells.open_cursor(quantizer.alphabet, active, quantizer.rows(steps), jump_rows)
 
-    def cursors(self, count: int, steps: int, *, active_dims: ActiveDims | Sequence[ActiveDims] = None) -> Cursors:
+    def cursors(
+        self,
+        count: int,
+        steps: int,
+        *,
+        active_dims: ActiveDims | Sequence[ActiveDims] = None,
+        within_range: bool = False,
+    ) -> Cursors:
         """`count` cursors as one, for sampling a batch."""
         active = active_masks(active_dims, check_count(count, self.vocab_size), self.quantizer.width)
-        return batch_of(lambda one: self.cursor(steps, active_dims=one), active)
+        return batch_of(lambda one: self.cursor(steps, active_dims=one, within_range=within_range), active)
+
+    def _within_range(self, values: Floats) -> Floats:
+        if self.quantizer.dimensions.range is None:
+            raise InputError(_NO_RANGE)
+        return self.quantizer.dimensions.within_range(values)
 
     @cached_property
     def _search(self) -> ActionSearch:
@@ -133,12 +161,7 @@ class ActionTokenizer(Tokenizer):
         return IdSequences(ids, ends_of(lengths + places))
 
     def chunks_of(self, corpus: Episodes) -> Iterator[Chunks]:
-        if corpus.values.shape[1] != self.quantizer.width:
-            raise InputError(
-                f"The data has {corpus.values.shape[1]} dimensions, and the tokenizer was trained on "
-                f"{self.quantizer.width}. Use data of the same kind."
-            )
-        return cut(corpus, self.quantizer.start, self.quantizer.chunk)
+        return self.quantizer.cut(corpus)
 
     def encode_corpus(self, corpus: Episodes) -> Iterator[IdSequences]:
         return map(self.encode_chunks, self.chunks_of(corpus))
@@ -158,20 +181,40 @@ class ActionTokenizer(Tokenizer):
         count, width = active.shape
         packed = np.empty((count, CONTEXT_STEPS, width))
         packed[:] = self.quantizer.start
-        if contexts is None:
-            return packed
-        if len(contexts := listed(contexts, "context")) != count:
+        dimensions = self.quantizer.dimensions
+        if len(contexts := [None] * count if contexts is None else listed(contexts, "context")) != count:
             raise InputError(f"context has {len(contexts)} entries for {count} sequences. Give one for each.")
         for index, context in enumerate(contexts):
-            if context is not None:
+            if dimensions.takes_state:
+                packed[index] = _state(context, index, width, dimensions.context)
+            elif context is not None:
+                if dimensions.context == NO_CONTEXT:
+                    raise InputError(
+                        "This tokenizer was trained with data.context=none, so it takes no context. Leave it out."
+                    )
                 packed[index] = _last_steps(context, index, width)
-        if not (finite := np.isfinite(packed)).all() and (bad := ~finite & active[:, None]).any():
+        if (
+            not (finite := np.isfinite(packed)).all()
+            and (bad := ~finite & (active & ~dimensions.absolute)[:, None]).any()
+        ):
             index, _, dimension = np.argwhere(bad)[0]
             raise InputError(
-                f"Context {index}, dimension {dimension} is not finite. Give the true steps before the chunk; "
+                f"Context {index}, dimension {dimension} is missing or not finite. Give its true value; "
                 "if the robot lacks this dimension, leave it NaN in the chunk and out of active_dims."
             )
         return packed
+
+
+def _state(context: Any, index: int, width: int, key: str) -> NDArray[Any]:
+    """Of several rows, the last."""
+    array = np.empty(0) if context is None else as_array(context, f"Context {index}")
+    if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "fiu":
+        given = "None" if context is None else f"{array.dtype} of shape {array.shape}"
+        raise InputError(
+            f"Context {index} is {given}, and this tokenizer was trained with data.context={key}. "
+            f"Pass context=, with that state at the chunk's first step as numbers of shape [{width}]."
+        )
+    return to_width(np.atleast_2d(array)[-1:], width)
 
 
 def _last_steps(context: Any, index: int, width: int) -> NDArray[Any]:

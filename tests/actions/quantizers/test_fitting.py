@@ -9,8 +9,8 @@ from support.actions import QUANTIZERS, walks
 from tokexp.actions import quantizers
 from tokexp.actions.corpus import Cells
 from tokexp.actions.quantizers.chunks import cut
-from tokexp.actions.quantizers.fitting import units_of
 from tokexp.actions.quantizers.quantizer import Quantizer
+from tokexp.actions.quantizers.survey import units_of
 from tokexp.actions.readers.arrays import episodes_from
 from tokexp.bundle import Bundle
 from tokexp.compose import make_settings

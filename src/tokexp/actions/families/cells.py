@@ -123,7 +123,12 @@ class CellTokenizer(Tokenizer):
 
     def cursor(self, steps: int, *, active_dims: ActiveDims = None) -> Cursor:
         """`allowed_next` for a sampling loop."""
-        return Cursor(native.Cursor(self.shapes, None, active_mask(active_dims, len(self.bins)), check_steps(steps)))
+        return self.open_cursor(None, active_mask(active_dims, len(self.bins)), check_steps(steps), 0)
+
+    def open_cursor(
+        self, alphabet: native.Alphabet | None, active: NDArray[np.bool_], rows: int, most_jump_rows: int
+    ) -> Cursor:
+        return Cursor(native.Cursor(self.shapes, alphabet, active, rows, most_jump_rows))
 
     def cursors(self, count: int, steps: int, *, active_dims: ActiveDims | Sequence[ActiveDims] = None) -> Cursors:
         """`count` cursors as one, for sampling a batch."""

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from tokexp.actions.corpus import Episodes
+from tokexp.actions.corpus import Episodes, to_width
 from tokexp.actions.probe.acting import Actor
 from tokexp.actions.probe.environment import PAST_STEPS, Environment, History
 from tokexp.actions.probe.examples import features_of
@@ -21,6 +21,11 @@ def check_fit(environment: Environment, episodes: Episodes) -> None:
     if episodes.observation is None:
         raise InputError(
             f"{name} needs data with the environment's observations, and this has none. Set data.observation."
+        )
+    if episodes.state is not None and not np.array_equal(episodes.state, episodes.observation):
+        raise InputError(
+            f"{name} gives the policy its observations and no other state. "
+            "Set data.context to the array that data.observation names, or to actions or none."
         )
     with closing(environment.make()) as world:
         for kind, space, values, key in (
@@ -51,6 +56,8 @@ def best_rewards(actor: Actor, environment: Environment, worlds: Worlds, seeds: 
         while len(live):
             history = History(actions[live], observations[live])
             context, active = history.actions[:, -CONTEXT_STEPS:], np.ones((len(live), len(usual)), bool)
+            if actor.tokenizer.quantizer.dimensions.takes_state:
+                context = to_width(observations[live, -1], len(usual))[:, None].repeat(CONTEXT_STEPS, axis=1)
             chunks = actor.act(features_of(environment, history), context, active)[:, : environment.executed]
             stretches = worlds.step(live.tolist(), chunks)
             actions[live] = np.concatenate([actions[live], chunks], axis=1)[:, -PAST_STEPS:]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp.actions.corpus import Episodes
 from tokexp.actions.probe.environment import PAST_STEPS, Environment, History
-from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, chunks_at
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
@@ -63,13 +63,15 @@ def draw_examples(episodes: Episodes, tokenizer: ActionTokenizer, environment: E
         rows = np.maximum(cuts.first[:, None] + np.arange(end - PAST_STEPS, end), cuts.episode_start[:, None])
         return np.asarray(values[rows], np.float64)
 
+    tokenizer.quantizer.require_fit(episodes)
+    chunks = chunks_at(episodes, cuts, tokenizer.quantizer.start, steps, tokenizer.quantizer.dimensions.context)
     actions = past(episodes.values, 0)
     observations = None if episodes.observation is None else past(episodes.observation, 1)
     return Examples(
         features_of(environment, History(actions, observations)),
-        episodes.values[cuts.rows()].astype(np.float64).reshape(-1, steps, width),
+        chunks.values.reshape(-1, steps, width),
         actions[:, -1:],
-        episodes.values[cuts.context_rows()].astype(np.float64),
+        chunks.context,
         cuts.steps,
         np.searchsorted(episodes.ends, cuts.first, side="right"),
         cuts.first - cuts.episode_start,

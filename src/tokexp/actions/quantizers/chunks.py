@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import limits
-from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.corpus import Cells, Episodes, to_width
 from tokexp.actions.options import StepData
+from tokexp.actions.quantizers.dimensions import NO_CONTEXT, PAST_ACTIONS
 from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
+from tokexp.errors import InputError
 
 Floats = NDArray[np.float64]
 CONTEXT_STEPS = 2  # as many as a difference of order 2 looks back
@@ -28,6 +30,10 @@ class Chunks:
     @property
     def active(self) -> NDArray[np.bool_]:
         return np.asarray(~np.isnan(self.values[starts_of(self.ends)]))
+
+    def where(self, keep: NDArray[np.bool_]) -> "Chunks":
+        lengths = lengths_of(self.ends)
+        return Chunks(self.values[keep.repeat(lengths)], ends_of(lengths[keep]), self.context[keep], self.steps[keep])
 
 
 def places_in(ends: Ends) -> NDArray[np.int64]:
@@ -79,15 +85,46 @@ class Cuts:
         limits.require_memory(needed, "Cutting the episodes", "Raise data.stride, lower data.chunk or use less data.")
 
 
-def cut(episodes: Episodes, start: Floats, chunk: int | None, stride: int | None = None) -> Iterator[Chunks]:
-    """The chunks with their contexts, a block at a time. Whole episodes have no context but the point `start`."""
+def cut(
+    episodes: Episodes, start: Floats, chunk: int | None, stride: int | None = None, context: str = PAST_ACTIONS
+) -> Iterator[Chunks]:
+    """The chunks, a block at a time."""
     for cuts in Cuts.of(episodes.ends, chunk, stride).blocks(len(start)):
-        if chunk is None:
-            context = np.broadcast_to(start, (len(cuts.first), CONTEXT_STEPS, len(start)))
-        else:
-            context = episodes.values[cuts.context_rows()].astype(np.float64, copy=False)
-        values = episodes.values[cuts.rows()].astype(np.float64, copy=False)
-        yield Chunks(values, ends_of(cuts.length), context, cuts.steps)
+        yield chunks_at(episodes, cuts, start, chunk, context)
+
+
+def chunks_at(episodes: Episodes, cuts: Cuts, start: Floats, chunk: int | None, context: str) -> Chunks:
+    """The point `start` stands in where they have no context."""
+    if (found := contexts_at(episodes, cuts, chunk, context)) is None:
+        found = start
+    values = episodes.values[cuts.rows()].astype(np.float64, copy=False)
+    shape = len(cuts.first), CONTEXT_STEPS, len(start)
+    return Chunks(values, ends_of(cuts.length), np.broadcast_to(found, shape), cuts.steps)
+
+
+def contexts_at(episodes: Episodes, cuts: Cuts, chunk: int | None, context: str) -> Floats | None:
+    """[chunks, steps, D], as data.context has it: the actions before each, or the state at its first step."""
+    if context == PAST_ACTIONS:
+        return None if chunk is None else episodes.values[cuts.context_rows()].astype(np.float64, copy=False)
+    if context == NO_CONTEXT:
+        return None
+    assert episodes.state is not None
+    return to_width(episodes.state[cuts.first], episodes.values.shape[1]).astype(np.float64)[:, None]
+
+
+def require_state(episodes: Episodes, context: str, is_absolute: NDArray[np.bool_]) -> None:
+    if episodes.state is None:
+        raise InputError(
+            f"data.context={context}, and the data holds no state. To tokexp.train, pass context=[an array of states "
+            'for each episode]; or choose "actions" or "none".'
+        )
+    firsts = to_width(episodes.state[starts_of(episodes.ends)], len(is_absolute))
+    if (lacking := np.flatnonzero((np.isnan(firsts) & episodes.active).any(axis=0) & ~is_absolute)).size:
+        listed = ",".join(map(str, np.union1d(lacking, np.flatnonzero(is_absolute))))
+        raise InputError(
+            f"data.context={context} has no value for dimension {lacking[0]} of the actions. Column d of the state "
+            f"belongs to dimension d. Choose another array, or set 'data.absolute=[{listed}]'."
+        )
 
 
 def chunk_cells(cells: Cells, data: StepData, training: bool) -> Cells:

@@ -1,4 +1,8 @@
-"""`dct`: the rounded orthonormal DCT over time of a chunk less the last step of its context."""
+"""`dct`: the rounded orthonormal DCT over time of a chunk less the last step of its context.
+
+Rounding coefficients bounds no single value. With a bound, a chunk therefore ends in one more row of levels, which says
+for each axis how much finer its grid had to be. That row is nearly always zeros.
+"""
 
 import math
 from typing import Any
@@ -15,6 +19,8 @@ from tokexp.errors import InputError
 
 _LARGEST_LEVEL = 2.0**40  # up to here, float rounding is small beside the grid
 _SEARCH_MARGIN = 1.5
+_WIDEST_GRID = 1.5  # in bounds. Stored tokenizers rest on it
+_MOST_BOUNDS = 2.0**28  # up to so many from zero, float rounding is within the margin of a bound
 
 
 def dct_basis(chunk: int) -> Floats:
@@ -25,11 +31,21 @@ def dct_basis(chunk: int) -> Floats:
     return basis
 
 
+def refinement(levels: Any) -> Any:
+    """How many times finer than usual an axis's grid is, from its level in the last row."""
+    return 2.0 ** (np.clip(levels, 0, 128) / 2)
+
+
 class Cosines(Transform[DctOptions]):
     def __init__(self, options: DctOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
         super().__init__(options, frame, arrays)
         fix = "Raise quantizer.scale" if options.scale else "Lower quantizer.tolerance"
         self.spacing = frame.spacing(options.spacing, fix)
+        if frame.bound is not None:
+            widest = _WIDEST_GRID * frame.bound
+            self.spacing = np.minimum(self.spacing, widest) if options.scale else widest
+            self.spacing[list(frame.whole)] = widest[list(frame.whole)]  # they snap to the exact value from there
+            self.extra_rows, self._radius = 1, frame.bound / self.spacing
         # Both are orthonormal: [frequency, step], and [D, axis].
         self.basis = arrays["basis"] if "basis" in arrays else dct_basis(frame.chunk or 0)
         self.rotation = arrays.get("rotation")
@@ -49,6 +65,8 @@ class Cosines(Transform[DctOptions]):
         return {name: (size, size) for name, size in sizes.items() if size}
 
     def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
+        if self.frame.bound is not None:
+            return None
         # Where a joint rests but for float noise, the grid is as fine as the floats that the decoder must round to.
         error = np.maximum(error - np.spacing(np.abs(chunks.values)) / self.frame.unit, 0)
         # The transform is orthonormal, so a chunk's squared error is that of its rounded coefficients.
@@ -83,13 +101,70 @@ class Cosines(Transform[DctOptions]):
 
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
         """The levels, and what rounding left over."""
-        coefficients = self.coefficients(chunks).reshape(chunks.values.shape)
+        coefficients, width = self.coefficients(chunks), len(self.spacing)
+        if self.extra_rows:
+            self._require_precision(chunks)
+            last_row = self._refine(coefficients)
+            coefficients = np.concatenate([coefficients * refinement(last_row), last_row], axis=1)
         nearest = np.rint(coefficients)
-        return nearest.astype(np.int64), coefficients - nearest
+        residuals = coefficients - nearest
+        residuals[:, len(self.basis) :] = np.nan
+        return nearest.astype(np.int64).reshape(-1, width), residuals.reshape(-1, width)
 
     def values(self, levels: Levels, ends: Ends, context: Floats) -> Floats:
-        moves = self.basis.T @ levels.reshape(len(ends), len(self.basis), len(self.spacing)).astype(np.float64)
-        if self.rotation is not None:
-            moves = moves @ self.rotation.T
-        values: Floats = moves * self.spacing + context[:, -1:]
-        return values.reshape(levels.shape)
+        coefficients = levels.reshape(len(ends), -1, len(self.spacing)).astype(np.float64)
+        if self.extra_rows:
+            coefficients = coefficients[:, :-1] / refinement(coefficients[:, -1:])
+        values: Floats = self._moves_of(coefficients) * self.spacing + context[:, -1:]
+        return values.reshape(-1, len(self.spacing))
+
+    def changes_to_undo(self, changes: Levels, levels: Levels, residuals: Floats) -> NDArray[np.bool_]:
+        """Those that push a chunk's worst value furthest out, until they make up for what it is past the bound."""
+        shape = -1, len(self.basis) + 1, len(self.spacing)
+        finer = refinement(levels.reshape(shape)[:, -1:])
+        moved, left = (one.reshape(shape)[:, :-1] / finer for one in (changes, residuals))
+        undone = np.zeros(changes.shape, bool).reshape(shape)
+        past, excess, weights = self._worst_values(moved - left)
+        pushes = (moved[past] * weights).reshape(len(past), moved[0].size)
+        ranked = -np.sort(-pushes, axis=1)
+        last = (ranked.cumsum(axis=1) >= excess[:, None]).argmax(axis=1)
+        undone[past, :-1] = (pushes >= ranked[np.arange(len(past)), last, None]).reshape(weights.shape)
+        return undone.reshape(changes.shape)
+
+    def _moves_of(self, coefficients: Floats) -> Floats:
+        moves = self.basis.T @ coefficients
+        return moves if self.rotation is None else moves @ self.rotation.T
+
+    def _refine(self, coefficients: Floats) -> Floats:
+        """[chunks, 1, axis]. Each round refines, in each chunk that is past the bound, the axis most to blame."""
+        last_row = np.zeros_like(coefficients[:, :1])
+        pending = np.arange(len(coefficients))
+        while len(pending):
+            exact, finer = coefficients[pending], refinement(last_row[pending])
+            errors = np.rint(exact * finer) / finer - exact
+            past, _, weights = self._worst_values(errors)
+            pending = pending[past]
+            last_row[pending, 0, (errors[past] * weights).sum(axis=1).argmax(axis=1)] += 1
+        return last_row
+
+    def _worst_values(self, errors: Floats) -> tuple[NDArray[np.intp], Floats, Floats]:
+        """From the coefficients' errors, the chunks that are past the bound. Of the worst value of each: by how much,
+        and the weight in its error of each coefficient's, as [chunks, frequency, axis]."""
+        shares = (self._moves_of(errors) / self._radius).reshape(len(errors), -1)
+        places = np.abs(shares).argmax(axis=1)
+        worst = shares[np.arange(len(errors)), places]
+        past = np.flatnonzero(np.abs(worst) > 1)
+        step, dimension = np.divmod(places[past], len(self.spacing))
+        axes = np.arange(len(self.spacing)) == dimension[:, None] if self.rotation is None else self.rotation[dimension]
+        weights = (self.basis.T[step] * np.sign(worst[past])[:, None])[:, :, None] * axes[:, None]
+        return past, (np.abs(worst[past]) - 1) * self._radius[dimension], weights
+
+    def _require_precision(self, chunks: Chunks) -> None:
+        assert self.frame.bound is not None
+        for values in (chunks.values, np.where(chunks.active, chunks.context[:, -1], 0)):
+            if (too_far := np.abs(values) / _MOST_BOUNDS > self.frame.bound).any():
+                row, dimension = np.argwhere(too_far)[0]
+                raise InputError(
+                    f"In dimension {dimension}, a DCT in floats cannot keep {values[row, dimension]:g} within "
+                    "quantizer.max_error. Raise that, or use quantizer=delta."
+                )

@@ -27,11 +27,15 @@ class Differences(Transform[GridOptions]):
     def __init__(self, options: GridOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
         super().__init__(options, frame, arrays)
         self.order = options.order if isinstance(options, DeltaOptions) else 0
-        self.spacing = frame.spacing(options.spacing, "Lower quantizer.tolerance")
+        if frame.bound is None:
+            self.spacing = frame.spacing(options.spacing, "Lower quantizer.tolerance")
+        else:
+            self.spacing = options.grid * frame.bound
+        self.spacing[list(frame.whole)] = 1
 
     def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
         largest, tolerance = np.nanmax(error), self.options.tolerance
-        is_kept = largest <= tolerance * (1 + ROUNDING)
+        is_kept = self.frame.bound is not None or largest <= tolerance * (1 + ROUNDING)
         return None if is_kept else f"A decoded value is off by {largest:g}, past the tolerance of {tolerance}."
 
     def search_goal(self, encoder: EncoderSettings) -> SearchGoal:
@@ -54,6 +58,7 @@ class Differences(Transform[GridOptions]):
             points[unusual] = np.where(absent, 0, far)
             residuals[unusual] = np.where(absent, 0, np.nan)
         residuals[is_coarse] = np.nan
+        residuals[:, list(self.frame.whole)] = np.nan
         starts = starts_of(chunks.ends)
         for _ in range(self.order):
             firsts = points[starts]

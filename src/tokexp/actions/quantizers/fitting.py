@@ -1,5 +1,6 @@
 """Fits a quantizer to training episodes. It sees the vocabulary's size and the family only through `derived`."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,56 +10,71 @@ from numpy.typing import NDArray
 
 from tokexp._native.actions import JUMP_DIGITS
 from tokexp.actions.corpus import Cells, Episodes
-from tokexp.actions.options import QuantizerOptions, StepData
-from tokexp.actions.quantizers.chunks import Cuts, Floats, cut
-from tokexp.actions.quantizers.quantizer import Layout, Quantizer, transform_class
-from tokexp.actions.quantizers.transform import Blocks, Frame, Transform
+from tokexp.actions.options import ActionData, QuantizerOptions
+from tokexp.actions.quantizers import survey
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, cut
+from tokexp.actions.quantizers.dimensions import NO_CONTEXT, PAST_ACTIONS, Dimensions
+from tokexp.actions.quantizers.quantizer import Layout, Quantizer, frame_of, inward, max_error_of, transform_class
+from tokexp.actions.quantizers.suggestions import suggest_settings
+from tokexp.actions.quantizers.transform import Blocks, Transform
 from tokexp.bundle import Bundle
-from tokexp.corpus import ends_of, lengths_of, starts_of
+from tokexp.corpus import ends_of, lengths_of
 from tokexp.errors import InputError
 from tokexp.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 def fit(episodes: Episodes, settings: Settings) -> tuple[Bundle, Cells]:
     """The quantizer's state, and the cells of the training chunks."""
-    options, data = QuantizerOptions.chosen(settings.quantizer), StepData.of(settings)
+    options, data = QuantizerOptions.chosen(settings.quantizer), ActionData.of(settings)
     options = options.model_copy(update=options.derived(settings))
     kind, chunk, width = transform_class(options), data.chunk, episodes.values.shape[1]
     Cuts.of(episodes.ends, chunk, data.stride).require_memory(width * 8)
-    frame = Frame(chunk, units_of(episodes), _start_of(episodes, kind.uses_context))
-    blocks: Blocks = partial(cut, episodes, frame.start, chunk, data.stride)
+    described = survey.describe(episodes, data, options, max_error_of(options, width))
+    is_absolute = np.isin(np.arange(width), described["absolute"])
+    if kind.uses_context:
+        start = survey.start_of(episodes, is_absolute, as_in_fast=options.name == "fast")
+    else:
+        start = survey.start_of(episodes, np.ones(width, bool), as_in_fast=False)
+    unit, dimensions = survey.units_of(episodes), Dimensions(start, **described)
+    suggest_settings(episodes, dimensions, unit)
+    context = NO_CONTEXT if kind.uses_context and _lacks_past(episodes, data) else data.context
+
+    def blocks(stride: int | None = data.stride) -> Iterator[Chunks]:
+        return (inward(dimensions, one, kind.uses_context) for one in cut(episodes, start, chunk, stride, context))
+
+    frame = frame_of(options, chunk, unit, dimensions)
     size = kind.sample_size(frame)
-    sample = partial(cut, episodes, frame.start, chunk, max(len(episodes.values) // size, 1)) if size else blocks
-    fitted = kind.fit(options, frame, sample)
-    transform, layout = kind(options, frame, fitted), Layout(options.layout, chunk or 0, width)
-    arrays: dict[str, NDArray[Any]] = {"unit": frame.unit, "start": frame.start, **fitted}
+    fitted = kind.fit(options, frame, partial(blocks, max(len(episodes.values) // size, 1)) if size else blocks)
+    transform = kind(options, frame, fitted)
+    layout = Layout(options.layout, (chunk or 0) + transform.extra_rows, width)
+    arrays: dict[str, NDArray[Any]] = {"unit": unit, "start": start, **fitted}
     arrays["low"], arrays["width"] = _usual_levels(options, transform, layout, blocks)
-    state = Bundle({"settings": options.model_dump(include=set(type(options).model_fields)), "chunk": chunk}, arrays)
-    quantizer = Quantizer(state)
-    parts = [quantizer.quantize(chunks) for chunks in blocks()]
+    stored = options.model_dump(include=set(type(options).model_fields))
+    values = {"settings": stored, "chunk": chunk, "dimensions": described}
+    quantizer = Quantizer(Bundle(values, arrays))
+    parts = [quantizer.quantize(chunks) for chunks in cut(episodes, start, chunk, data.stride, context)]
+    values["jump_rows"] = max(_longest_jump(quantizer, part) for part in parts)
     ends = ends_of(np.concatenate([lengths_of(part.ends) for part in parts]))
-    return state, Cells(np.concatenate([part.values for part in parts]), ends, quantizer.bins)
+    return Bundle(values, arrays), Cells(np.concatenate([part.values for part in parts]), ends, quantizer.bins)
 
 
-def _present(values: NDArray[Any]) -> Iterator[Floats]:
-    """Each dimension's values; a dimension that is always absent gives one zero."""
-    for column in values.T:
-        present = column[~np.isnan(column)].astype(np.float64, copy=False)
-        yield present if len(present) else np.zeros(1)
+def _lacks_past(episodes: Episodes, data: ActionData) -> bool:
+    """A caller's chunks have no actions before them. Fitting then uses what `encode` does without a context."""
+    are_chunks = episodes.may_be_chunks and lengths_of(episodes.ends).max() <= (data.chunk or 0)
+    if lacks := bool(are_chunks and data.context == PAST_ACTIONS):
+        log.warning(
+            "No array is longer than a chunk, so there are no past actions, and the tokenizer is fitted to chunks with "
+            'no context. Say so with context="none". To code against past actions, train on whole episodes.'
+        )
+    return lacks
 
 
-def units_of(episodes: Episodes) -> Floats:
-    """max((q99 - q01) / 2, (max - min) / 20) of each dimension, or 1 where it is constant."""
-    # Halving first is exact, and keeps the widest range of floats finite.
-    low, q01, q99, high = np.array([np.quantile(one / 2, [0, 0.01, 0.99, 1]) for one in _present(episodes.values)]).T
-    unit = np.maximum(q99 - q01, (high - low) / 10)
-    return np.where(unit > 0, unit, 1.0)
-
-
-def _start_of(episodes: Episodes, uses_context: bool) -> Floats:
-    """The usual starting pose; for a quantizer that looks at no context, the usual value."""
-    values = episodes.values[starts_of(episodes.ends)] if uses_context else episodes.values
-    return np.array([np.quantile(one, 0.5, method="lower") for one in _present(values)])
+def _longest_jump(quantizer: Quantizer, cells: Cells) -> int:
+    """In rows. Within a run of them, a row's index less its rank stays the same."""
+    rows = np.unique(np.flatnonzero(quantizer.jump_digits(cells)) // len(cells.bins))
+    return int(np.unique(rows - np.arange(len(rows)), return_counts=True)[1].max(initial=0))
 
 
 def _usual_levels(

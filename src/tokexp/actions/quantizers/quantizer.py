@@ -1,17 +1,19 @@
 """A fitted quantizer. A transform turns actions into integer levels, a layout orders them, an alphabet spells them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import limits, registry
-from tokexp._native.actions import JUMP_DIGITS, Alphabet
-from tokexp.actions.corpus import Cells
-from tokexp.actions.options import QuantizerOptions
-from tokexp.actions.quantizers.chunks import Chunks, Floats
-from tokexp.actions.quantizers.transform import ANY, Frame, Levels, Transform
+from tokexp._native.actions import JUMP_DIGITS, MAX_JUMP_ROWS, Alphabet
+from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.options import GridOptions, QuantizerOptions, ToleranceOptions
+from tokexp.actions.quantizers.chunks import Chunks, Floats, cut, require_state
+from tokexp.actions.quantizers.dimensions import Dimensions
+from tokexp.actions.quantizers.transform import ANY, ROUNDING, Frame, Levels, Transform
 from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, lengths_of, starts_of
 from tokexp.errors import InputError
@@ -22,12 +24,44 @@ def transform_class(options: QuantizerOptions) -> type[Transform[Any]]:
     return kind
 
 
+def max_error_of(options: QuantizerOptions, width: int) -> Floats | None:
+    if not isinstance(options, ToleranceOptions) or options.max_error is None:
+        return None
+    if isinstance(options.max_error, list) and len(options.max_error) != width:
+        raise InputError(
+            f"quantizer.max_error has {len(options.max_error)} values, and the data {width} dimensions. "
+            "Give one number, or one for each dimension."
+        )
+    return np.full(width, options.max_error, np.float64)
+
+
+def frame_of(options: QuantizerOptions, chunk: int | None, unit: Floats, dimensions: Dimensions) -> Frame:
+    """In a discrete dimension, the ranks span two units, and whatever is within half a rank decodes exactly."""
+    unit, bound = unit.copy(), max_error_of(options, len(unit))
+    for dimension, own in dimensions.discrete.items():
+        unit[dimension] = max(len(own) - 1, 1) / 2
+    if bound is not None:
+        bound = np.where(dimensions.is_discrete, 0.5, bound) * (1 - ROUNDING)
+        if not bound.all():
+            raise ValueError("a dimension that is not discrete has a bound of 0")
+    return Frame(chunk, unit, dimensions.ranked(dimensions.start), bound, tuple(dimensions.discrete))
+
+
+def inward(dimensions: Dimensions, chunks: Chunks, uses_context: bool) -> Chunks:
+    """As a transform sees them."""
+    if dimensions.is_plain:
+        return chunks
+    context = dimensions.inward_context(chunks.context)
+    values = dimensions.inward(chunks.values, chunks.ends, context if uses_context else None)
+    return replace(chunks, values=values, context=context)
+
+
 @dataclass(frozen=True)
 class Layout:
     """The levels of a chunk either keep their [rows, D] shape, or become one column."""
 
     name: str
-    chunk: int
+    chunk: int  # its rows of levels
     width: int
 
     @property
@@ -60,24 +94,34 @@ class Quantizer:
         try:
             self.settings = QuantizerOptions.chosen(state.values["settings"])
             kind = transform_class(self.settings)
-            frame = Frame(state.values["chunk"], arrays["unit"], arrays["start"])
-            _check_state(self.settings, frame, arrays)
+            self.chunk: int | None = state.values["chunk"]
+            self.unit: Floats = arrays["unit"]
+            self.start: Floats = arrays["start"]
+            _check_state(self.settings, Frame(self.chunk, self.unit, self.start), arrays)
+            # The first release stored neither of these.
+            self.dimensions = Dimensions(self.start, **state.values.get("dimensions", {}))
+            self.jump_rows: int | None = state.values.get("jump_rows")  # of the longest jump in training
+            if self.jump_rows not in (None, *range(MAX_JUMP_ROWS + 1)):
+                raise ValueError(f"its longest jump is {self.jump_rows!r}")
+            frame = frame_of(self.settings, self.chunk, self.unit, self.dimensions)
         except registry.NotRegistered:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The quantizer is damaged ({error}). Restore the run folder from a copy.") from error
-        self.chunk, self.unit, self.start, self.width = frame.chunk, frame.unit, frame.start, len(frame.unit)
+        self.width = len(self.unit)
+        self.max_error = max_error_of(self.settings, self.width)
         self.transform = kind(
             self.settings, frame, {name: arrays[name] for name in kind.array_shapes(self.settings, frame)}
         )
         self.code = self.transform.code
-        self.layout = Layout("by_step" if self.code else self.settings.layout, self.chunk or 0, self.width)
+        rows = (self.chunk or 0) + self.transform.extra_rows
+        self.layout = Layout("by_step" if self.code else self.settings.layout, rows, self.width)
         if len(arrays["low"]) != self.layout.columns or len(arrays["width"]) != self.layout.columns:
             raise InputError("The quantizer is damaged (its alphabet's shape). Restore the run folder from a copy.")
         # The number of steps that every input must have, if any.
         self.fixed_steps = self.chunk if self.settings.needs_chunks else None
         self._fixed_rows = self.rows(self.fixed_steps or 0)
-        line = self.fixed_steps if self.settings.layout == "by_dimension" else self._fixed_rows
+        line = rows if self.settings.layout == "by_dimension" else self._fixed_rows
         self.line = (line or 0) if self.settings.trim_zeros and not self.code else 0
         self.ordinary_bins: NDArray[np.int64] = arrays["width"]
         self.alphabet = None if self.code else Alphabet(arrays["low"].tolist(), self.ordinary_bins.tolist(), self.line)
@@ -85,31 +129,83 @@ class Quantizer:
 
     def rows(self, steps: int) -> int:
         """The rows of cells that so many steps take, jumps aside."""
-        return self.code.places if self.code else steps * self.layout.rows_per_step
+        return self.code.places if self.code else (steps + self.transform.extra_rows) * self.layout.rows_per_step
+
+    def level_ends(self, chunks: Chunks) -> Ends:
+        """Of the chunks' rows of levels, once they are arranged."""
+        extra = self.transform.extra_rows * np.arange(1, len(chunks.ends) + 1) if self.transform.extra_rows else 0
+        return (chunks.ends + extra) * self.layout.rows_per_step
+
+    def cut(self, episodes: Episodes, stride: int | None = None) -> Iterator[Chunks]:
+        """The chunks, with the contexts that this quantizer takes."""
+        self.require_fit(episodes)
+        return cut(episodes, self.start, self.chunk, stride, self.dimensions.context)
+
+    def require_fit(self, episodes: Episodes) -> None:
+        if episodes.values.shape[1] != self.width:
+            raise InputError(
+                f"The data has {episodes.values.shape[1]} dimensions, and the tokenizer was trained on "
+                f"{self.width}. Use data of the same kind."
+            )
+        if self.dimensions.takes_state:
+            require_state(episodes, self.dimensions.context, self.dimensions.absolute)
+
+    def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
+        if self.dimensions.discrete:
+            self._require_own_values(chunks.values)
+        return self.transform.levels(inward(self.dimensions, chunks, self.transform.uses_context))
+
+    def _require_own_values(self, values: Floats) -> None:
+        """A discrete dimension decodes to its nearest own value, which must keep a bound too."""
+        bound = self.max_error
+        if bound is None and isinstance(self.settings, GridOptions):
+            bound = self.settings.tolerance * self.unit
+        if bound is None:
+            return
+        nearest = self.dimensions.outward(self.dimensions.ranked(values))
+        is_strange = np.abs(nearest - values) > bound + ROUNDING * np.abs(nearest)
+        if (strange := np.argwhere(is_strange & self.dimensions.is_discrete)).size:
+            row, dimension = strange[0]
+            raise InputError(
+                f"Dimension {dimension} is discrete, and {values[row, dimension]:g} is not among its values in "
+                f"training, of which the nearest is {nearest[row, dimension]:g}. Train on data that has every value, "
+                "or give the dimension a bound above 0 and leave it out of quantizer.discrete."
+            )
+
+    def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
+        """As the transform's, but from absolute errors in the data's own units."""
+        error = np.where(self.dimensions.is_discrete, 0, error)  # which `levels` has seen to
+        if self.max_error is not None and (past := np.argwhere(error > self.max_error)).size:
+            return f"Dimension {past[0, 1]} is off by {error[tuple(past[0])]:g}, which is past quantizer.max_error."
+        seen = inward(self.dimensions, chunks, self.transform.uses_context)
+        return self.transform.broken_promise(error / self.unit, seen, slack)
 
     def quantize(self, chunks: Chunks) -> Cells:
-        return self.spell(self.transform.levels(chunks)[0], chunks)
+        return self.spell(self.levels(chunks)[0], chunks)
 
     def spell(self, levels: Levels, chunks: Chunks, *, trim: bool = True) -> Cells:
         if self.alphabet is None:
             return Cells(levels.astype(np.int32), np.arange(1, len(chunks.ends) + 1) * self._fixed_rows, self.bins)
-        ends, active = chunks.ends * self.layout.rows_per_step, self.layout.columns_of(chunks.active)
+        ends, active = self.level_ends(chunks), self.layout.columns_of(chunks.active)
         return Cells(*self.alphabet.spell(self.layout.arrange(levels), ends, active, trim), self.bins)
 
     def restore(self, cells: Cells, context: Floats, active: NDArray[np.bool_]) -> tuple[Floats, Ends]:
         """The actions that cells stand for, with NaN in absent dimensions."""
-        values, ends = self._values(cells, context)
+        levels, ends = self.read(cells)
+        values = self.dimensions.outward(self.transform.values(levels, ends, self.dimensions.inward_context(context)))
         if not active.all():
             values[~np.repeat(active, lengths_of(ends), axis=0)] = np.nan
         return values, ends
 
-    def _values(self, cells: Cells, context: Floats) -> tuple[Floats, Ends]:
+    def read(self, cells: Cells) -> tuple[Levels, Ends]:
+        """The inverse of `spell`, and where the steps of each sequence end."""
         if self.alphabet is None:
-            ends = np.arange(1, len(cells.ends) + 1) * self.layout.chunk
-            return self.transform.values(_first_cells(cells, self._fixed_rows), ends, context), ends
+            return _first_cells(cells, self._fixed_rows), np.arange(1, len(cells.ends) + 1) * self.layout.chunk
         levels, ends = self.alphabet.read(cells.values.astype(np.int32, copy=False), cells.ends, self._fixed_rows)
         ends //= self.layout.rows_per_step
-        return self.transform.values(self.layout.restore(levels), ends, context), ends
+        if self.transform.extra_rows:
+            ends -= self.transform.extra_rows * np.arange(1, len(ends) + 1)
+        return self.layout.restore(levels), ends
 
     def jump_digits(self, cells: Cells) -> NDArray[np.bool_]:
         """Which cells say that their value goes on in the next row."""

@@ -25,11 +25,13 @@ ANY = -1  # in a shape, a length that fitting chooses
 
 @dataclass(frozen=True)
 class Frame:
-    """What every quantizer knows of the data."""
+    """What every quantizer knows of the data. It sees values as `Dimensions` hands them inward."""
 
     chunk: int | None
     unit: Floats  # [D]: one normalised unit of each dimension
     start: Floats  # [D]: stands in for a missing context
+    bound: Floats | None = None  # [D]: quantizer.max_error
+    whole: tuple[int, ...] = ()  # the discrete dimensions, whose values are ranks
 
     def spacing(self, normalised: float, fix: str) -> Floats:
         """A distance in normalised units, in the data's own."""
@@ -66,6 +68,7 @@ class Transform(ABC, Generic[OwnOptions]):
 
     uses_context = True  # if not, `start` is the usual value, and not the usual starting pose
     code: Code | None = None  # else there is a level for each value
+    extra_rows = 0  # of levels, after those of a chunk's steps
 
     def __init__(self, options: OwnOptions, frame: Frame, arrays: dict[str, Floats]) -> None:
         """`arrays` are those that `fit` gave, with their shapes checked."""
@@ -104,6 +107,10 @@ class Transform(ABC, Generic[OwnOptions]):
     def search_goal(self, encoder: EncoderSettings) -> SearchGoal | None:
         """None where a search has no choice of levels."""
         return None
+
+    def changes_to_undo(self, changes: Levels, levels: Levels, residuals: Floats) -> NDArray[np.bool_]:
+        """With `Frame.bound` and a search of endless radius: in each chunk that is past it, some of the `changes`."""
+        raise NotImplementedError("the radius keeps this transform's bound")
 
     def token_cost(self, encoder: EncoderSettings) -> float:
         """The squared error that a search may spend to save one token."""

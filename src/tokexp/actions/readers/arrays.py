@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.readers.joining import join_actions, join_cells
 from tokexp.actions.readers.recording import Recording, as_array, from_array, from_episodes, whole_numbers
+from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
 
 _PLACE = "The data"
@@ -21,6 +23,23 @@ def episodes_from(arrays: Any) -> Episodes:
 def batch_from(arrays: Sequence[Any]) -> Episodes:
     """An episode for each item, so that a list of steps cannot pass for a batch."""
     return join_actions([from_episodes(arrays, _PLACE)])
+
+
+def states_from(arrays: Any, episodes: Episodes) -> NDArray[Any]:
+    """A row for each step, from an array for each episode, or from a row for each of equal chunks."""
+    lengths = lengths_of(episodes.ends)
+    try:
+        states = episodes_from(arrays)
+    except InputError as error:
+        raise InputError(f"context: {error}") from error
+    if np.array_equal(states.ends, episodes.ends):
+        return states.values
+    if len(states.values) == len(episodes) > 1 and len(set(lengths.tolist())) == 1:
+        return states.values.repeat(lengths, axis=0)
+    raise InputError(
+        f"context has {len(states.values)} steps in {len(states)} episodes, and the actions {len(episodes.values)} in "
+        f"{len(episodes)}. Give a state for each step, or for a list of chunks one for each chunk."
+    )
 
 
 def cells_from(arrays: Any, bins: Any) -> Cells:

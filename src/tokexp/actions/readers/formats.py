@@ -31,7 +31,7 @@ def side_keys(settings: DataSettings) -> SideKeys:
     keys: dict[str, Key | None] = {}
     if data.observation != "none" and (data.observation is not None or settings.is_measured):
         keys["observation"] = data.observation
-    if data.context not in ("actions", "none"):
+    if data.takes_state:
         keys["context"] = data.context
     return keys
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokexp.actions.corpus import to_width
 from tokexp.actions.readers.keys import NoSuchKey, listing
 from tokexp.actions.readers.recording import Recording, check_actions
 from tokexp.errors import InputError, suggest
@@ -68,10 +69,10 @@ def with_sides(actions: Recording, sides: Mapping[str, Recording | None]) -> Rec
 
 
 def keep_dimensions(recording: Recording, dims: Sequence[int | str] | None) -> Recording:
-    """A state with a value for each dimension of the actions loses the same ones."""
+    """The state loses the same ones."""
     if dims is None:
         return recording
-    kept = [_index_of(one, recording) for one in dims]
+    kept = [index_of(one, "data.dims", recording.place, recording.width, recording.names) for one in dims]
     if len(set(kept)) < len(kept):
         raise InputError(f"data.dims={list(dims)} has a dimension of {recording.place} twice. Give each once.")
     state, names = recording.state, recording.names
@@ -79,21 +80,21 @@ def keep_dimensions(recording: Recording, dims: Sequence[int | str] | None) -> R
         recording,
         values=recording.values[:, kept],
         names=names and tuple(names[index] for index in kept),
-        state=state[:, kept] if state is not None and state.shape[1] == recording.width else state,
+        state=None if state is None else to_width(state, recording.width)[:, kept],
     )
 
 
-def _index_of(dimension: int | str, recording: Recording) -> int:
-    place, width, names = recording.place, recording.width, recording.names or ()
+def index_of(dimension: int | str, key: str, place: str, width: int, names: Sequence[str] | None) -> int:
+    names = names or ()
     if isinstance(dimension, int):
         if not -width <= dimension < width:
-            raise InputError(f"data.dims has {dimension}, and {place} has dimensions 0 to {width - 1}. Use those.")
+            raise InputError(f"{key} has {dimension}, and {place} has dimensions 0 to {width - 1}. Use those.")
         return dimension % width
     if names.count(dimension) > 1:
         raise InputError(f"{place} has several dimensions named {dimension}: {listing(names)}. Use indices.")
     if dimension not in names:
         hint = suggest(dimension, names) if names else f"Its dimensions have no names: use 0 to {width - 1}."
-        raise InputError(f"data.dims has {dimension}, and {place} has no dimension of that name. {hint}")
+        raise InputError(f"{key} has {dimension}, and {place} has no dimension of that name. {hint}")
     return names.index(dimension)
 
 

@@ -1,0 +1,143 @@
+"""What the training episodes say of each dimension: its unit, its usual value, its range and its kind."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import limits
+from tokexp.actions.corpus import Episodes, to_width
+from tokexp.actions.options import ActionData, QuantizerOptions
+from tokexp.actions.quantizers.chunks import Floats, require_state
+from tokexp.actions.quantizers.dimensions import NO_CONTEXT, TURN
+from tokexp.actions.readers.selection import index_of
+from tokexp.corpus import lengths_of, starts_of
+from tokexp.errors import InputError
+
+_SINGLE, _DOUBLE = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
+_MOST_ROUNDING = 1e-3  # a wider spread is motion, however large the values are
+TURN_SLACK = 0.01  # π is often stored as 3.14 or 3.15
+
+
+def _present(values: NDArray[Any]) -> Iterator[Floats]:
+    """Each dimension's values; a dimension that is always absent gives one zero."""
+    for column in values.T:
+        present = column[~np.isnan(column)].astype(np.float64, copy=False)
+        yield present if len(present) else np.zeros(1)
+
+
+def units_of(episodes: Episodes) -> Floats:
+    """max((q99 - q01) / 2, (max - min) / 20) of each dimension, or 1 where it is constant but for rounding."""
+    # Halving first is exact, and keeps the widest range of floats finite.
+    low, q01, q99, high = np.array([np.quantile(one / 2, [0, 0.01, 0.99, 1]) for one in _present(episodes.values)]).T
+    unit = np.maximum(q99 - q01, (high - low) / 10)
+    largest = 2 * float(np.maximum(-low, high).max())
+    for dimension in np.flatnonzero((unit > 0) & (high - low < _MOST_ROUNDING / 2)):
+        if _is_rounding(next(_present(episodes.values[:, [dimension]])), largest):
+            unit[dimension] = 0
+    return np.where(unit > 0, unit, 1.0)
+
+
+def _is_rounding(values: Floats, largest: float) -> bool:
+    """Noise around zero is what is left of larger numbers, for which the `largest` of any dimension stands."""
+    spread, size = np.ptp(values), np.abs(values).max()
+    source = max(size, min(largest, 1))
+    if spread <= 64 * _DOUBLE * source:
+        return True
+    if spread <= 4 * _SINGLE * size and (values.astype(np.float32) == values).all():
+        return True
+    # At single precision a real motion in tiny units could be this small too, but it would be smooth.
+    return bool(spread <= 16 * _SINGLE * source and np.abs(np.diff(values)).mean() > values.std() / 2)
+
+
+def start_of(episodes: Episodes, is_absolute: NDArray[np.bool_], *, as_in_fast: bool) -> Floats:
+    """The usual starting pose. In a dimension with no context it is the usual value, or FAST's middle of the range."""
+    firsts = _present(episodes.values[starts_of(episodes.ends)])
+    start = np.array([np.quantile(one, 0.5, method="lower") for one in firsts])
+    for dimension in np.flatnonzero(is_absolute):
+        column = next(_present(episodes.values[:, [dimension]]))
+        middle = np.quantile(column / 2, [0.01, 0.99]).sum() if as_in_fast else np.quantile(column, 0.5, method="lower")
+        start[dimension] = middle
+    return start
+
+
+def describe(episodes: Episodes, data: ActionData, options: QuantizerOptions, bound: Floats | None) -> dict[str, Any]:
+    """The arguments of `Dimensions`. Only a discrete dimension can be exact, so a bound of 0 declares one."""
+    exact = [] if bound is None else np.flatnonzero(bound == 0).tolist()
+    discrete = _indices("quantizer.discrete", [*options.discrete, *exact], episodes)
+    angles = _indices("quantizer.angles", options.angles, episodes)
+    if both := set(discrete) & set(angles):
+        raise InputError(f"Dimension {min(both)} is both discrete and in quantizer.angles. Make it one of the two.")
+    listed = _indices("data.absolute", data.absolute, episodes)
+    absolute = np.isin(np.arange(episodes.values.shape[1]), listed) | (data.context == NO_CONTEXT)
+    extent, moves = np.nan_to_num(_extent(_extent([batch.values]) for batch in episodes.batches())), None
+    if data.takes_state:
+        require_state(episodes, data.context, absolute)
+        moves = _extent(_moves_from_state(batch, data.chunk) for batch in episodes.batches())
+        moves[:, angles] = [[-np.pi], [np.pi]]
+        moves = np.where(absolute, extent, np.nan_to_num(moves))
+    return {
+        "context": data.context,
+        "absolute": np.flatnonzero(absolute).tolist(),
+        "discrete": [[one, _own_values(episodes, one)] for one in discrete],
+        "angles": [[one, _turn_start(one, *extent[:, one].tolist())] for one in angles],
+        "range": extent.tolist(),
+        "move_range": None if moves is None else moves.tolist(),
+    }
+
+
+def _indices(key: str, dimensions: Sequence[int | str], episodes: Episodes) -> list[int]:
+    return sorted({index_of(one, key, "the data", episodes.values.shape[1], episodes.names) for one in dimensions})
+
+
+def _extent(parts: Iterable[NDArray[Any]]) -> Floats:
+    """[2, D]: the least and the greatest of all rows, or NaN."""
+    columns = np.ascontiguousarray(np.concatenate(list(parts)).T)
+    return np.array([np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)], np.float64)
+
+
+def distinct_values(episodes: Episodes, dimension: int, most: int) -> Floats | None:
+    """None if there are more."""
+    own = np.empty(0)
+    for batch in episodes.batches():
+        column = batch.values[:, dimension]
+        own = np.union1d(own, column[~np.isnan(column)])
+        if len(own) > most:
+            return None
+    return own
+
+
+def _own_values(episodes: Episodes, dimension: int) -> list[float]:
+    if (own := distinct_values(episodes, dimension, limits.MAX_DISCRETE_VALUES)) is None:
+        raise InputError(
+            f"Dimension {dimension} takes more than {limits.MAX_DISCRETE_VALUES} values, so it cannot be discrete or "
+            "exact. Leave it out of quantizer.discrete, and give it a quantizer.max_error above 0."
+        )
+    values: list[float] = own.tolist()
+    return values or [0.0]
+
+
+def _turn_start(dimension: int, low: float, high: float) -> float:
+    if high - low > TURN + 2 * TURN_SLACK:
+        raise InputError(
+            f"Dimension {dimension} runs from {low:g} to {high:g}, which is more than 2π, so it does not wrap. "
+            "Convert degrees to radians, or leave it out of quantizer.angles."
+        )
+    usual = (start for start in (-np.pi, 0.0) if start - TURN_SLACK <= low and high <= start + TURN + TURN_SLACK)
+    return next(usual, (low + high - TURN) / 2)
+
+
+def _moves_from_state(episodes: Episodes, chunk: int | None) -> Floats:
+    """[2, D]: the least and the greatest action less the state, in a chunk that starts anywhere."""
+    assert episodes.state is not None
+    lengths, state = lengths_of(episodes.ends), to_width(episodes.state, episodes.values.shape[1])
+    steps, last = np.arange(len(state)), np.repeat(episodes.ends - 1, lengths)
+    reach, moves = min(chunk or limits.MAX_STEPS, int(lengths.max())), []
+    for extreme in (np.fmin, np.fmax):
+        ahead, span = episodes.values, 1  # the extreme of the next `span` steps
+        while step := min(span, reach - span):
+            ahead, span = extreme(ahead, ahead.take(np.minimum(steps + step, last), axis=0)), span + step
+        with np.errstate(over="ignore"):
+            moves.append(np.subtract(ahead, state, dtype=np.float64))
+    return _extent(moves)

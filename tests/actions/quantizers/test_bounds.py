@@ -1,0 +1,187 @@
+"""A lab's own limits: quantizer.max_error, discrete dimensions, angles, still joints and the training range."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokexp
+from support.actions import CHUNK, QUANTIZERS, trained, unseen_chunks, walks
+from tokexp.actions.quantizers.survey import units_of
+from tokexp.actions.readers.arrays import episodes_from
+from tokexp.actions.tokenizer import build_action_tokenizer
+from tokexp.bundle import Bundle
+from tokexp.errors import InputError
+
+BOUND = np.array([0.5, 4, 0.05, 0])
+GRIPPER = np.array([-0.7, 0.1, 0.13])
+KINDS = [
+    ("uniform_stream", "flat_bpe", "search"),
+    ("delta", "set_bpe", "merges"),
+    ("delta_2", "set_bpe", "search"),
+    ("bounded", "flat_bpe", "search"),
+    ("dct", "set_bpe", "search"),
+    ("fast", "flat_bpe", "merges"),
+    ("compact", "flat_bpe", "search"),
+]
+
+
+def wrapped(angles):
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def arm(seed, episodes=16, steps=44):
+    """Two joints, an angle that wraps, and a gripper."""
+    return [
+        np.column_stack([one[:, :2], wrapped(one[:, 3] / 10 + 3), GRIPPER[(one[:, 2] // 30 % 3).astype(int)]])
+        for one in walks(seed, episodes, steps, 5)
+    ]
+
+
+def train(quantizer, family="flat_bpe", encoder="merges", data=None, **options):
+    own = {key: value for key, value in QUANTIZERS.get(quantizer, {"name": quantizer}).items() if key != "tolerance"}
+    data = arm(0) if data is None else data
+    options = {"chunk": CHUNK, "stride": 2, "vocab_size": 900} | options
+    return tokexp.train(data, quantizer=own, tokenizer=family, encoder=encoder, **options)
+
+
+@cache
+def bounded(kind):
+    return train(*kind, max_error=BOUND.tolist(), angles=[2])
+
+
+def sampled(tokenizer, rng, **options):
+    cursor, ids = tokenizer.cursor(CHUNK, **options), []
+    while not cursor.done:
+        ids.append(int(rng.choice(np.flatnonzero(cursor.allowed()))))
+        cursor.push(ids[-1])
+    return ids
+
+
+@pytest.mark.parametrize("kind", KINDS, ids="-".join)
+@settings(max_examples=5)
+@given(seed=st.integers(1, 999), noise=st.sampled_from([0, 1, 1e4]))
+def test_the_bound_holds_in_each_dimension_on_any_motion(kind, seed, noise):
+    tokenizer, paths = bounded(kind), np.array(arm(seed, 12, 20))[:, -CHUNK - 2 :]
+    paths[..., :3] += noise * np.random.default_rng(seed).standard_t(3, paths[..., :3].shape)
+    paths[0, :, 1] = np.nan
+    chunks, contexts = paths[:, 2:], paths[:, :2]
+    ids = tokenizer.encode_batch(chunks, context=contexts)
+    decoded = np.array(tokenizer.decode_batch(ids, context=contexts, active_dims=~np.isnan(chunks[:, 0])))
+    errors = np.nan_to_num(decoded - chunks)
+    errors[..., 2] = wrapped(errors[..., 2])
+    assert (np.abs(errors) <= BOUND).all()
+    assert (np.abs(decoded[..., 2]) <= np.pi).all()
+    assert tokenizer.encode(chunks[5], context=contexts[5]) == ids[5]
+    assert tokenizer.cursor(CHUNK).extend(ids[5]).done
+
+
+@pytest.mark.parametrize("name", ["delta", "uniform", "dct"])
+def test_the_bound_is_used_and_holds_where_values_lie_between_two_levels(name):
+    data = [np.round(one / 100, 2) for one in walks(0)]
+    tokenizer = train(name, data=data, max_error=0.01, context="none")
+    chunks = np.array(data)[:, -CHUNK:]
+    assert 0.008 < np.abs(tokenizer.decode_batch(tokenizer.encode_batch(chunks)) - chunks).max() <= 0.01
+
+
+def test_a_search_within_a_bound_saves_tokens_and_is_never_longer():
+    searching, plain = bounded(KINDS[-1]), train("compact", max_error=BOUND.tolist(), angles=[2])
+    paths = np.array(arm(1, 60, 20))[:, -CHUNK - 1 :]
+    found, usual = (list(map(len, one.encode_batch(paths[:, 1:], context=paths[:, 0]))) for one in (searching, plain))
+    assert np.less_equal(found, usual).all() and sum(found) < 0.95 * sum(usual)
+
+
+@pytest.mark.parametrize("name", ["delta", "compact", "ordered"])
+def test_any_ids_decode_to_a_discrete_dimension_s_own_values(name):
+    tokenizer = train(name, discrete=[-1], **({"tokens": 4, "max_atoms": 32} if name == "ordered" else {}))
+    rng = np.random.default_rng(0)
+    decoded = tokenizer.decode_batch([sampled(tokenizer, rng) for _ in range(10)], context=rng.normal(size=(10, 4)))
+    assert set(np.concatenate(decoded)[:, 3]) == set(GRIPPER)
+
+
+def test_a_discrete_value_that_training_lacked_is_refused_under_a_bound():
+    tokenizer, chunk = bounded(KINDS[1]), arm(1)[0][:CHUNK]
+    assert np.array_equal(tokenizer.decode(tokenizer.encode(chunk.astype(np.float32)))[:, 3], chunk[:, 3])
+    chunk[3, 3] = 0.5
+    with pytest.raises(InputError, match=r"0\.5 is not among its values"):
+        tokenizer.encode(chunk)
+
+
+@pytest.mark.parametrize("name", ["delta_2", "compact"])
+@pytest.mark.parametrize("low", [-np.pi, 0])
+def test_an_angle_costs_no_more_where_it_wraps(name, low):
+    tokenizer = train(name, data=[(one[:, 2:3] - low) % (2 * np.pi) + low for one in arm(0)], angles=0)
+    path = np.linspace(-0.4, 0.5, CHUNK + 2)[:, None]
+    over, inside = path % (2 * np.pi) + low, path + low + np.pi
+    ids = tokenizer.encode(over[2:], context=over[:2])
+    assert ids == tokenizer.encode(inside[2:], context=inside[:2])
+    decoded = tokenizer.decode(ids, context=over[:2])
+    assert np.abs(wrapped(decoded - over[2:])).max() < 0.4 and low <= decoded.min() < decoded.max() <= low + 2 * np.pi
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_error": [1, 1]}, "2 values, and the data 4"),
+        ({"max_error": -1}, "max_error"),
+        ({"max_error": 0}, "cannot be discrete or exact"),
+        ({"discrete": ["grip"]}, "no names"),
+        ({"discrete": [3], "angles": [3]}, "one of the two"),
+        ({"angles": [0]}, "more than 2π"),
+        ({"quantizer": "ordered", "max_error": 1}, "cannot promise a bound"),
+        ({"quantizer": "dct", "max_error": 1e-8}, "use quantizer=delta"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        train(**{"quantizer": "delta"} | options)
+
+
+def test_kinds_are_suggested_until_they_are_declared(caplog):
+    train("delta")
+    assert "'quantizer.discrete=[3]'" in caplog.text and "'quantizer.angles=[2]'" in caplog.text
+    caplog.clear()
+    train("delta", discrete=[3], angles=[2])
+    train("delta", data=np.random.default_rng(0).uniform(-np.pi, np.pi, (8, 50, 2)))
+    assert "quantizer." not in caplog.text
+
+
+def test_only_rounding_counts_as_still():
+    noise, smooth = np.random.default_rng(0).normal(size=500), np.sin(np.arange(500) / 20)
+    still = [1e-17 * noise, 0.3 + 1e-16 * noise, (1.57 + 1e-7 * noise).astype(np.float32), 1e-8 * noise]
+    moving = [smooth, 1e-7 * smooth, 1e-4 * noise, 1e6 + smooth]
+    units = units_of(episodes_from([np.column_stack(still + moving)]))
+    assert units[:4].tolist() == [1] * 4
+    assert np.allclose(units[4:] / [1, 1e-7, 2.3e-4, 1], 1, rtol=0.15) and 1 not in units[4:]
+    assert units_of(episodes_from([1e-20 * noise[:, None]])) < 1e-19
+
+
+@pytest.mark.parametrize(("name", "family"), [("delta", "set_bpe"), ("compact", "flat_bpe")])
+def test_sampling_can_stay_within_the_training_range(name, family):
+    tokenizer, rng, steps = trained(name, family), np.random.default_rng(0), np.concatenate(walks(0))
+    for episode in walks(0):
+        ids = tokenizer.encode(episode[-CHUNK:], context=episode[:-CHUNK])
+        assert tokenizer.cursor(CHUNK, within_range=True).extend(ids).done
+    far = tokenizer.encode(np.full((CHUNK, 3), 1e9))
+    assert tokenizer.cursor(CHUNK).extend(far).done
+    with pytest.raises(InputError, match="Sample under the mask"):
+        tokenizer.allowed_next(far, CHUNK, within_range=True)
+    assert np.array_equal(tokenizer.decode(far, within_range=True), np.tile(steps.max(axis=0), (CHUNK, 1)))
+    batch = [sampled(tokenizer, rng, within_range=True) for _ in range(20)]
+    assert np.abs(tokenizer.decode_batch(batch)).max() < 1e4 * np.abs(steps).max()
+    decoded = np.concatenate(tokenizer.decode_batch(batch, within_range=True))
+    assert ((steps.min(axis=0) <= decoded) & (decoded <= steps.max(axis=0))).all()
+
+
+def test_a_tokenizer_that_was_stored_without_its_range_says_so():
+    new = trained("delta", "flat_bpe")
+    state = new.quantizer.state
+    stored = Bundle({key: state.values[key] for key in ("settings", "chunk")}, state.arrays)
+    old, (chunk,) = build_action_tokenizer(stored, new.cells, new.encoder), unseen_chunks(1, 1)[0]
+    ids = old.encode(chunk)
+    assert ids == new.encode(chunk)
+    for call in (lambda: old.decode(ids, within_range=True), lambda: old.cursor(CHUNK, within_range=True)):
+        with pytest.raises(InputError, match="tokexp rerun"):
+            call()
