@@ -1,0 +1,162 @@
+"""data.test_sets, and `tokexp evaluate`."""
+
+import json
+import shutil
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.command import run_here, write_walks
+from tokexp import InputError
+from tokexp.analysis.parity import parity
+from tokexp.cli import main
+from tokexp.sources.naming import named_files
+from tokexp.text.readers.documents import text_files
+
+TEXTS = {"eng": "the cat sat on mat {}\n", "rus": "кот сел на коврик {}\n", "zho": "猫坐在垫子上{}\n"}
+
+
+@pytest.fixture(autouse=True)
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for side, numbers in {"train": range(40), "test": range(40, 45)}.items():
+        Path(side).mkdir()
+        for name, text in TEXTS.items():
+            Path(side, f"{name}.txt").write_text("".join(map(text.format, numbers)))
+
+
+def text_run(name, **keys):
+    keys = {f"data.{key}" if key.startswith(("test_", "parallel")) else key: value for key, value in keys.items()}
+    return run_here(Path(name).absolute(), {"data": "text", "data.path": "train", "vocab_size": 290} | keys)
+
+
+def below(metrics, prefix):
+    return {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
+
+
+@pytest.fixture
+def evaluate(capsys):
+    def evaluate(*arguments, refused=None):
+        status = main.run(["evaluate", *map(str, arguments)])
+        said = capsys.readouterr()
+        assert status == (2 if refused else 0), said.err
+        assert refused is None or refused in said.err
+        return json.loads(said.out) if said.out.startswith("{") else None
+
+    return evaluate
+
+
+def test_a_set_has_the_metrics_that_it_would_have_alone_and_nothing_retrains():
+    run = text_run("all", test_sets="test", parallel=True)
+    for name in TEXTS:
+        alone = text_run(name, test_path=f"test/{name}.txt")
+        assert below(run.metrics, f"sets/{name}/") == below(alone.metrics, "test/")
+        assert alone.metrics["train/cached"]
+    assert below(run.metrics, "test/") == below(text_run("pooled", test_path="test").metrics, "test/")
+    assert run.metrics["train/sequences"] == 120
+    tokens = [run.metrics[f"sets/{name}/tokens"] for name in TEXTS]
+    assert run.metrics["sets/zho/characters_per_token"] == 5 * 9 / tokens[2]
+    assert run.metrics["parity/worst"] == max(tokens) / min(tokens)
+
+
+def test_sets_of_actions(evaluate):
+    for seed, name in enumerate(["arm/train", "labs/a", "labs/b"]):
+        write_walks(Path(f"{name}.npz"), seed, episodes=4, steps=30)
+    keys = {"data": "actions", "data.path": "arm", "data.chunk": 10, "vocab_size": 1024}
+    run = run_here(Path("run").absolute(), keys | {"data.test_sets": "labs"})
+    alone = run_here(Path("alone").absolute(), keys | {"data.test_path": "labs/b.npz"})
+    assert alone.metrics["train/cached"]
+    assert below(run.metrics, "sets/b/") == below(alone.metrics, "test/")
+    assert run.metrics["test/tokens"] == run.metrics["sets/a/tokens"] + run.metrics["sets/b/tokens"]
+    assert evaluate("alone", "labs") == {key: it for key, it in run.metrics.items() if key.startswith(("sets", "test"))}
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=2, max_size=20))
+def test_gini_is_half_the_relative_mean_difference(tokens):
+    differences = sum(abs(one - other) for one, other in product(tokens, repeat=2))
+    assert parity(tokens)["gini"] == pytest.approx(differences / (2 * len(tokens) * sum(tokens)))
+
+
+def test_sets_of_unequal_length_are_not_parallel():
+    Path("test/zho.txt").write_text("猫\n")
+    with pytest.raises(InputError, match="zho has 1 lines or records, and eng has 5"):
+        text_run("run", test_sets="test", parallel=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("d", {"de": ["de/1.txt", "de/2.txt"], "en": ["en.jsonl.zst"], "fr": ["fr/1.txt"]}),
+        ("d/*/1.txt", {"de": ["de/1.txt"], "fr": ["fr/1.txt"]}),
+        ("d/de/*", {"1": ["de/1.txt"], "2": ["de/2.txt"]}),
+        (["d/fr/*.txt", "d/en.jsonl.zst"], {"fr": ["fr/1.txt"], "en": ["en.jsonl.zst"]}),
+        (["d/de/1.txt", "d/fr/1.txt"], {"de_1.txt": ["de/1.txt"], "fr_1.txt": ["fr/1.txt"]}),
+        ({"both": ["d/fr", "d/de/2.txt"]}, {"both": ["fr/1.txt", "de/2.txt"]}),
+    ],
+)
+def test_how_sets_are_named(path, expected):
+    for name in ("de/1.txt", "de/2.txt", "fr/1.txt", "en.jsonl.zst"):
+        Path("d", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("d", name).touch()
+    found = named_files(path, text_files)
+    assert found == {name: [Path("d", file) for file in files] for name, files in expected.items()}
+
+
+def test_a_set_that_was_trained_on_gets_a_warning(caplog):
+    text_run("run", test_sets={"seen": "train/rus.txt"})
+    assert "rus.txt is read more than once" in caplog.text
+
+
+def test_skipped_files_are_named(caplog):
+    for name in ("notes.md", "more.jsonl.bz2", ".DS_Store"):
+        Path("train", name).write_text("x")
+    text_run("run")
+    assert "skips more.jsonl.bz2, notes.md," in caplog.text
+
+
+def test_evaluate_gives_what_test_sets_would_and_changes_nothing(evaluate):
+    expected = text_run("with", test_sets="test", parallel=True).metrics
+    expected = {key: value for key, value in expected.items() if key.startswith(("test/", "sets/", "parity/"))}
+    run = text_run("run", **{"data.holdout": 0})
+    before = {file: file.read_bytes() for file in run.folder.iterdir()}
+    shutil.rmtree("train")
+    assert evaluate("run", "test", "data.parallel=true") == expected
+    assert evaluate("with", "test/*.txt") == expected
+    evaluate("with", "test", "data.test_sets=null", "--out", "new/all.json")
+    assert json.loads(Path("new/all.json").read_text()) == {k: v for k, v in expected.items() if k.startswith("test/")}
+    evaluate("run", "test", "--out", "run/metrics.json", refused="own record")
+    evaluate("run", "test", "vocab_size=300", refused="vocab_size does not apply")
+    assert before == {file: file.read_bytes() for file in run.folder.iterdir()}
+
+
+def test_evaluate_runs_a_measure_on_the_runs_own_training_data(evaluate):
+    keys = {
+        "data": "text",
+        "data.path": "train",
+        "vocab_size": 400,
+        "analysis.window": 60,
+        "analysis.bias.scorer": "ngram",
+    }
+    Path("train/eng.txt").write_text("".join(f"{number * 7919 % 1000} {number % 97}\n" for number in range(3000)))
+    Path("new.txt").write_text("".join(f"{number * 31 % 1000} {number % 89}\n" for number in range(3000)))
+    expected = run_here(Path("with").absolute(), keys | {"data.test_path": "new.txt"}).metrics["analysis/bias"]
+    run_here(Path("run").absolute(), keys | {"data.test_path": "test"})
+    shutil.rmtree("test")
+    Path("train").rename("moved")
+    evaluate("run", "new.txt", refused="analysis.bias.scorer=null")
+    evaluate("run", "new.txt", "data.path=new.txt", refused="is not what")
+    assert expected is not None
+    assert evaluate("run", "new.txt", "data.path=moved")["analysis/bias"] == expected
+
+
+@pytest.mark.slow
+def test_the_probe_judges_each_set(evaluate):
+    pytest.importorskip("torch")
+    probe = {"measures": ["probe"], "probe.updates": 3, "probe.seeds": 1}
+    metrics = text_run("run", test_sets="test", **probe).metrics
+    alone = evaluate("run", "test/zho.txt")
+    assert alone["probe/bits_per_byte"] == pytest.approx(metrics["sets/zho/probe/bits_per_byte"])
+    assert alone["probe/bits_per_byte"] != pytest.approx(metrics["sets/eng/probe/bits_per_byte"])

@@ -1,0 +1,108 @@
+"""Weights on the counts give what copies of the text would."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.command import run_here
+from tokexp import InputError, sources
+from tokexp.compose import make_settings
+from tokexp.pipeline import training
+
+FAMILIES = [
+    {},
+    {"tokenizer.phrase_from": 270},
+    {"tokenizer": "subword", "tokenizer.min_count": 4, "tokenizer.min_frequency": 12},
+    {"tokenizer": "word", "tokenizer.min_frequency": 4},
+    {"tokenizer": "rollout"},
+]
+
+
+@pytest.fixture(autouse=True)
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    Path("mix").mkdir()
+    for name, letters, lines in [("a", "abcde  ", 80), ("b", "cdéжз  ", 20), ("c", "xyz ", 5)]:
+        text = ["".join(random.choice(list(letters), 20)) + "\n" for _ in range(lines)]
+        Path(f"mix/{name}.txt").write_text("".join(text))
+
+
+def keys(**data):
+    own = {f"data.{key}": value for key, value in ({"path": "mix", "holdout": 0} | data).items()}
+    return {"data": "text", "vocab_size": 300, "analysis.window": 0} | own
+
+
+def train(family, **data):
+    settings = make_settings(keys(**data) | family)
+    return training.train(training.prepare(sources.load_split(settings.data, 0).train, settings), settings)
+
+
+def copies(names):
+    return [f"mix/{name}.txt" for name in names]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_a_weight_counts_as_copies_do(family):
+    for weights, names in [([1, 3, 0], "abbb"), ({"c": 2}, "abcc")]:
+        weighted, copied = train(family, weights=weights), train(family, path=copies(names))
+        assert weighted.merges.equals(copied.merges)
+        assert weighted.parts.alphabet.values == copied.parts.alphabet.values
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_fractions_are_exact_and_thresholds_keep_their_meaning(family):
+    doubled = {key: 2 * value if "min_" in key else value for key, value in family.items()}
+    halves, copied = train(family, weights=[0.5, 1.5, 1]), train(doubled, path=copies("abbbcc"))
+    assert halves.merges.drop("count", "gain").equals(copied.merges.drop("count", "gain"))
+    assert halves.merges["count"].equals(copied.merges["count"] // 2)
+    assert halves.parts.alphabet.values == copied.parts.alphabet.values
+
+
+def test_a_temperature_flattens_the_shares_and_leaves_the_split():
+    plain = run_here(Path("plain").absolute(), keys(holdout=0.2))
+    warm = run_here(Path("warm").absolute(), keys(holdout=0.2, temperature=2))
+    assert [plain.metrics[key] for key in ("train/bytes", "test/bytes")] == [
+        warm.metrics[key] for key in ("train/bytes", "test/bytes")
+    ]
+    assert not plain.merges.equals(warm.merges)
+    whole = run_here(Path("whole").absolute(), keys(temperature=2))
+    roots = np.sqrt([file.stat().st_size for file in sorted(Path("mix").iterdir())])
+    assert [whole.metrics[f"mixture/{name}/share"] for name in "abc"] == pytest.approx(roots / roots.sum(), rel=1e-3)
+
+
+def test_the_curve_is_that_of_the_weighted_text():
+    weighted = run_here(Path("weighted").absolute(), keys(weights=[1, 4, 1]))
+    assert weighted.curve.equals(run_here(Path("copied").absolute(), keys(path=copies("abbbbc"))).curve)
+
+
+def test_the_same_files_in_other_sources_train_anew():
+    run_here(Path("first").absolute(), keys(temperature=3))
+    Path("mix/b").mkdir()
+    for name in "bc":
+        Path(f"mix/{name}.txt").rename(f"mix/b/{name}.txt")
+    assert not run_here(Path("second").absolute(), keys(temperature=3)).metrics["train/cached"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"weights": [1, 2]}, r"2 weights for 3 sources \(a, b, c\)"),
+        ({"weights": {"d": 2}}, "d, which is no source"),
+        ({"weights": [0, 0, 0]}, "above 0"),
+        ({"weights": [1, 1, 1e-9]}, "four decimals"),
+        ({"weights": [1, 1, 1e300]}, "too large"),
+        ({"weights": [1, 1, -1]}, "data.weights"),
+        ({"weights": [1, 1, float("nan")]}, "data.weights"),
+        ({"weights": [1, 1, 1], "temperature": 2}, "Set one to null"),
+    ],
+)
+def test_refusals(data, message):
+    with pytest.raises(InputError, match=message):
+        train({}, **data)
+
+
+def test_robots_refuse_weights():
+    with pytest.raises(InputError, match="does not weigh"):
+        run_here(Path("run").absolute(), {"data.temperature": 2})
