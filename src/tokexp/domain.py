@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -101,6 +102,14 @@ class Domain(ABC, Generic[Data]):
 
     @abstractmethod
     def split(self, corpus: Data, holdout: float, seed: int) -> Split: ...
+
+    @abstractmethod
+    def part(self, corpus: Data, start: Fraction, stop: Fraction) -> Data | None:
+        """The whole documents or episodes between two shares of the corpus. None may stand for none."""
+
+    def read_part(self, path: PathSpec, data: DataSettings, start: Fraction, stop: Fraction) -> Data | None:
+        """Such a part, without reading the rest. None if all must be read."""
+        return None
 
     def pack(self, corpus: Corpus) -> Bundle:
         """For the cache: a corpus as read, or as prepared."""

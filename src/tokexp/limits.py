@@ -28,6 +28,7 @@ MAX_TOKEN_BYTES = 256 * 2**20
 MAX_THREADS = 1024
 MAX_JOBS = 10_000
 MAX_TEST_SETS = 2048
+MAX_PARTS = 1_000_000
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")

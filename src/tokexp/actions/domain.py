@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,13 +20,13 @@ from tokexp.actions.readers import arrays, formats
 from tokexp.actions.readers.demo import demo_episodes, select_demo
 from tokexp.actions.readers.joining import join_actions, join_cells
 from tokexp.actions.readers.numpy_files import read_cells
-from tokexp.actions.readers.splitting import split_episodes, split_together
+from tokexp.actions.readers.splitting import select, split_episodes, split_together
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
-from tokexp.corpus import IdSequences, Split
+from tokexp.corpus import IdSequences, Split, starts_of
 from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
@@ -46,6 +47,12 @@ class _StepDomain(Domain[Steps]):
 
     def split(self, corpus: Steps, holdout: float, seed: int) -> Split:
         return split_episodes(corpus, holdout, seed)
+
+    def part(self, corpus: Steps, start: Fraction, stop: Fraction) -> Steps | None:
+        """An episode goes where its first step lies."""
+        first, steps = starts_of(corpus.ends), len(corpus.values)
+        keep = (first >= int(start * steps)) & (first < int(stop * steps))
+        return select(corpus, keep) if keep.any() else None
 
     def identity(self, corpus: Callable[[], Steps], data: DataSettings) -> object:
         """Its content, since side arrays have one fingerprint with the test data, and cells share its bins."""

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from numbers import Integral
 from pathlib import Path
 from typing import Literal
@@ -26,6 +27,7 @@ Batch = dict[str, Longs]
 @dataclass(frozen=True)
 class _Pool:
     files: list[Path]
+    firsts: list[int]  # for each file, the records in the parts before its own
     rows: Longs  # of the files laid end to end, batch after batch
     ends: Longs
 
@@ -46,7 +48,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         for pool in self._pools:
-            records = _integers(pool.files, RECORD)
+            records = _records(pool.files, pool.firsts)
             fields = {field: self._read_field(pool.files, field) for field in self.fields}
             for rows in pieces(pool.rows, pool.ends):
                 batch = {RECORD: records[rows]}
@@ -86,17 +88,20 @@ def batches(
     `by_length` groups similar lengths, and shuffles by `seed`.
     """
     _check_arguments(max_tokens, max_sequences, order, seed, pad_id)
-    header, files = open_shards(Path(folder).expanduser())
+    header, parts_files = open_shards(Path(folder).expanduser())
+    before = accumulate((len(_integers(own, RECORD)) for own in parts_files[:-1]), initial=0)
+    firsts = {file: first for own, first in zip(parts_files, before, strict=True) for file in own}
     random = np.random.default_rng(seed) if order == "by_length" else None
     pools, skipped = [], 0
-    for group in _group_files(files, random):
+    for group in _group_files(list(firsts), random):
+        own_firsts = [firsts[file] for file in group]
         lengths = np.stack([_integers(group, lengths_name(field)) for field in header.fields])
         longest, rows = lengths.max(axis=0), np.flatnonzero(lengths.min(axis=0) > 0)
         skipped += len(longest) - len(rows)
         if max_tokens is not None and (too_long := rows[longest[rows] > max_tokens]).size:
             row = too_long[0]
             raise InputError(
-                f"{folder}, record {_integers(group, RECORD)[row]} has {longest[row]} tokens in "
+                f"{folder}, record {_records(group, own_firsts)[row]} has {longest[row]} tokens in "
                 f"{header.fields[lengths[:, row].argmax()]}, more than max_tokens={max_tokens}. "
                 "Raise max_tokens, or tokenize shorter records."
             )
@@ -107,7 +112,7 @@ def batches(
         if random is not None:
             parts = [parts[index] for index in random.permutation(len(parts))]
         if parts:
-            pools.append(_Pool(group, np.concatenate(parts), ends_of([len(part) for part in parts])))
+            pools.append(_Pool(group, own_firsts, np.concatenate(parts), ends_of([len(part) for part in parts])))
     if skipped:
         log.warning("%s: records with an empty field are skipped: %d.", folder, skipped)
     return Batches(header, pools, skipped, pad_id)
@@ -132,6 +137,10 @@ def _group_files(files: list[Path], random: np.random.Generator | None) -> list[
         return [[file] for file in files]
     groups = np.array_split(random.permutation(len(files)), -(-len(files) // POOL_SHARDS))
     return [[files[index] for index in group] for group in groups]
+
+
+def _records(files: list[Path], firsts: list[int]) -> Longs:
+    return np.concatenate([first + _integers([file], RECORD) for file, first in zip(files, firsts, strict=True)])
 
 
 def _integers(files: list[Path], name: str) -> Longs:

@@ -2,18 +2,46 @@
 
 import json
 import re
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
-from tokexp import parquet
+from tokexp import limits, parquet
 from tokexp.errors import InputError, reading
 
 FORMAT_VERSION = 1
 METADATA_KEY = "tokexp"  # of the header, as JSON, in each file's key-value metadata
+DESCRIPTION = "tokens.json"  # beside a flat file, which has no header
 RECORD = "record"
 DEFAULT_FIELD = "ids"
 _NAME = re.compile(r"shard-(\d{5,9})-of-(\d{5,9})\.parquet")
+
+
+class Part(NamedTuple):
+    number: int
+    of: int
+
+    @property
+    def shares(self) -> tuple[Fraction, Fraction]:
+        """Of the corpus, that come before it and before the next part."""
+        return Fraction(self.number, self.of), Fraction(self.number + 1, self.of)
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
+WHOLE = Part(0, 1)
+
+
+@dataclass(frozen=True)
+class Written:
+    shards: int
+    records: int
+    tokens: int
+    empty: int  # records with an empty field
+    form: str
 
 
 @dataclass(frozen=True)
@@ -21,6 +49,7 @@ class Header:
     fields: list[str]
     vocab_size: int
     tokenizer: str  # a checksum, the same for all shards that one tokenizer wrote
+    part: Part = WHOLE
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
@@ -34,8 +63,34 @@ def lengths_name(field: str) -> str:
     return f"{field}_lengths"
 
 
-def open_shards(folder: Path) -> tuple[Header, list[Path]]:
-    """The header and the files of a whole set of shards."""
+def open_shards(folder: Path) -> tuple[Header, list[list[Path]]]:
+    """The header, and the files of each part: of a whole set of shards, or of a folder with all its parts."""
+    inner = sorted({path.parent for path in folder.glob("[!.]*/shard-00000-of-*.parquet")})
+    if not inner or any(folder.glob("shard-*.parquet")):
+        header, files = _open_part(folder)
+        return header, [files]
+    parts = sorted(map(_open_part, inner), key=lambda opened: opened[0].part)
+    first, found = parts[0][0], [header.part for header, _ in parts]
+    if len({(it.tokenizer, it.part.of, *it.fields) for it, _ in parts}) > 1 or len(set(found)) < len(found):
+        raise InputError(f"{folder} holds several sets of shards. Give one of them, such as {inner[0]}.")
+    if missing := sorted(set(range(first.part.of)) - {part.number for part in found}):
+        raise InputError(
+            f"{folder} lacks {len(missing)} of its {first.part.of} parts. "
+            f"Begin with `tokexp tokenize --part {missing[0]}/{first.part.of}`."
+        )
+    return replace(first, part=WHOLE), [files for _, files in parts]
+
+
+def part_in(folder: Path) -> Part | None:
+    """What an earlier command wrote there, in either format."""
+    with suppress(InputError, OSError, ValueError, TypeError, KeyError):
+        if first := next(folder.glob("shard-00000-of-*.parquet"), None):
+            return _read_header(first).part
+        return Part(*json.loads((folder / DESCRIPTION).read_bytes())["part"])
+    return None
+
+
+def _open_part(folder: Path) -> tuple[Header, list[Path]]:
     names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
     counts = {int(match[2]) for name in names if (match := _NAME.fullmatch(name))}
     if len(counts) != 1 or 0 in counts:
@@ -61,7 +116,10 @@ def _read_header(path: Path) -> Header:
         if (version := values["format_version"]) <= FORMAT_VERSION:
             if not values["fields"]:
                 raise ValueError("it has no field")
-            return Header(list(map(str, values["fields"])), int(values["vocab_size"]), str(values["tokenizer"]))
+            part = Part(*map(int, values.get("part", WHOLE)))
+            if not 0 <= part.number < part.of <= limits.MAX_PARTS:
+                raise ValueError(f"it claims to be the part {part}")
+            return Header(list(map(str, values["fields"])), int(values["vocab_size"]), str(values["tokenizer"]), part)
     raise InputError(
         f"{path} has format version {version}, and this tokexp reads up to {FORMAT_VERSION}. Upgrade tokexp."
     )

@@ -1,12 +1,15 @@
 """A corpus as tables with a row for each record: its ids, and what else decoding them takes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokexp.corpus import Corpus, Ends, lengths_of, starts_of
+from tokexp.corpus import Corpus, Ends, IdSequences, lengths_of, starts_of
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.settings import Settings
@@ -14,13 +17,30 @@ from tokexp.shards.format import DEFAULT_FIELD, lengths_name
 from tokexp.tokenizer.base import Tokenizer
 
 
-def field_tables(tokenizer: Tokenizer, corpus: Corpus, settings: Settings, field: str) -> Iterator[pl.DataFrame]:
+@dataclass(frozen=True)
+class Portion:
+    """What one job encodes. None stands for no record."""
+
+    own: Corpus | None
+    whole: Corpus  # the details, such as an episode's number, are those in this
+    before: Corpus | None = None
+
+    def records(self, tokenizer: Tokenizer, settings: Settings) -> Iterable[IdSequences]:
+        return () if self.own is None else domain_of(settings.data).records(tokenizer, self.own, settings)
+
+
+def field_tables(tokenizer: Tokenizer, portion: Portion, settings: Settings, field: str) -> Iterator[pl.DataFrame]:
+    """There is a table even without a record, to give the columns."""
     domain = domain_of(settings.data)
-    details = domain.record_details(corpus, settings)
+    details = domain.record_details(portion.whole, settings)
     if details is not None and field != DEFAULT_FIELD:
         details = details.rename(lambda name: f"{field}_{name}")
     done = 0
-    for block in domain.records(tokenizer, corpus, settings):
+    if details is not None and portion.before is not None:
+        earlier = domain.record_details(portion.before, settings)
+        done = 0 if earlier is None else len(earlier)
+    nothing = IdSequences(np.empty(0, np.int32), np.empty(0, np.int64))
+    for block in chain([nothing], portion.records(tokenizer, settings)):
         table = pl.DataFrame({field: list_column(block.ids, block.ends), lengths_name(field): lengths_of(block.ends)})
         yield table if details is None else table.hstack(details.slice(done, len(block)))
         done += len(block)
@@ -28,7 +48,8 @@ def field_tables(tokenizer: Tokenizer, corpus: Corpus, settings: Settings, field
 
 def side_by_side(streams: Mapping[str, Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
     """The rows of several fields together, though each comes in blocks of its own size."""
-    held = {field: pl.DataFrame() for field in streams}
+    held = {field: next(stream) for field, stream in streams.items()}
+    yield pl.DataFrame([column for table in held.values() for column in table.clear()])
     done = 0
     while True:
         for field, stream in streams.items():
@@ -49,4 +70,4 @@ def side_by_side(streams: Mapping[str, Iterator[pl.DataFrame]]) -> Iterator[pl.D
 def list_column(values: NDArray[Any], ends: Ends) -> pl.Series:
     bounds = pl.DataFrame({"start": starts_of(ends), "length": lengths_of(ends)})
     whole = pl.lit(pl.Series(values).implode()).first()
-    return bounds.select(whole.list.slice("start", "length")).to_series()
+    return bounds.select(whole.list.slice("start", "length") if len(ends) else whole.head(0)).to_series()

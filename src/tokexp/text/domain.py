@@ -1,6 +1,7 @@
 """Text, as shared code sees it."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,12 @@ class Text(Domain[Documents]):
 
     def split(self, corpus: Documents, holdout: float, seed: int) -> Split:
         return documents.split_documents(corpus, holdout, seed)
+
+    def part(self, corpus: Documents, start: Fraction, stop: Fraction) -> Documents:
+        return documents.part_of(corpus, start, stop)
+
+    def read_part(self, path: PathSpec, data: DataSettings, start: Fraction, stop: Fraction) -> Documents:
+        return documents.read_part(path, data, start, stop)
 
     def estimate_memory(self, corpus: Documents, grid: Sequence[Settings]) -> list[int]:
         return job_bytes(corpus, grid)

@@ -57,6 +57,9 @@ class TextTokenizer(Tokenizer):
     def vocab_size(self) -> int:
         return max([len(self._ordinary) - 1, *self.special_tokens.values()]) + 1
 
+    def special_ids(self) -> dict[str, int]:
+        return self.special_tokens
+
     def token_bytes(self) -> list[bytes]:
         """What each id decodes to, special tokens included. It is empty for an id that is not in use."""
         tokens = self._ordinary + [b""] * (self.vocab_size - len(self._ordinary))

@@ -27,6 +27,7 @@ class Tokenizer(ABC):
 
     merge_table: MergeTable  # the rules in the vocabulary
     threads: int | None = None  # for batches; null is all cores
+    eos_id: int | None = None  # of the token that ends a document
 
     @property
     def merges(self) -> pl.DataFrame:
@@ -57,6 +58,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         """Readable forms of tokens. `merges` is the run's whole table, so they may lie past the cutoff."""
+
+    def special_ids(self) -> dict[str, int]:
+        """The ids that no input encodes to, by their text."""
+        return {}
 
     def learned_tokens(self) -> NDArray[np.int64]:
         """The ids that are neither atoms nor special. The report lists those that are hardly used."""

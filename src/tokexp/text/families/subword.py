@@ -69,6 +69,10 @@ class TrimmedTokenizer(TextTokenizer):
         columns = {"id": range(self.vocab_size), "token": [*texts, *self.special_tokens], "frequency": frequencies}
         return pl.DataFrame(columns)
 
+    def special_ids(self) -> dict[str, int]:
+        reserved = {text: token for token, text in enumerate(RESERVED) if token not in (UNKNOWN, WORD_END)}
+        return reserved | self.special_tokens
+
     def round_trip(self, block: TextBlock) -> TextBlock:
         documents = (document.decode().split() for document in block.documents())
         return TextBlock.of([f"{self._trimmed(words)} ".encode() if words else b"" for words in documents])
