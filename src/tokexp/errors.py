@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
-_RESTORE = "Restore it from a copy."
+RESTORE = "Restore it from a copy."
 
 
 class InputError(ValueError):
@@ -22,12 +22,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(sorted(by_lower_case.values()))}."
 
 
-def damaged(path: object, cause: object, fix: str = _RESTORE) -> InputError:
+def damaged(path: object, cause: object, fix: str = RESTORE) -> InputError:
     return InputError(f"{path} is missing or damaged ({cause}). {fix}")
 
 
 @contextmanager
-def reading(place: object, form: str | None = None, *, fix: str = _RESTORE) -> Iterator[None]:
+def reading(place: object, form: str | None = None, *, fix: str = RESTORE) -> Iterator[None]:
     """Name the file when reading it fails. Libraries raise all sorts of errors for damaged input.
 
     With a `form`, such as "a CSV file", it is the user's data, and an InputError already names the place. Without one,

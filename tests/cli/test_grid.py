@@ -6,7 +6,7 @@ from tokexp import InputError
 from tokexp.compose import make_settings
 from tokexp.compose.composer import Composer
 from tokexp.compose.grid import expand
-from tokexp.compose.hydra_options import output_folder, require_supported
+from tokexp.compose.hydra_options import output_folder, read_launcher, require_supported
 from tokexp.resources import CONF
 from tokexp.text.options import GPT2_PATTERN
 
@@ -169,6 +169,31 @@ def test_a_mistake_names_its_fix(line, message):
 def test_a_sweep_needs_its_flag():
     with pytest.raises(InputError, match="add -m"):
         grid("vocab_size=1,2", multirun=False)
+
+
+@pytest.mark.parametrize("key", ["hydra.job.chdir", "hydra.verbose"])
+def test_hydra_options_without_effect_get_a_warning(key, caplog):
+    require_supported(grid(f"{key}=false").config)
+    require_supported(grid(f"{key}=true").config)
+    assert caplog.text.count(f"{key} has no effect") == 1
+
+
+@pytest.mark.slow
+def test_experiments_must_agree_on_their_launcher(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    joblib = "defaults: [override /hydra/launcher: joblib]\n"
+    write_experiment(tmp_path, "plain", "seed: 1")
+    write_experiment(tmp_path, "wide", joblib + "hydra: {sweeper: {params: {seed: '2,3'}}}")
+    write_experiment(tmp_path, "narrow", joblib + "hydra: {launcher: {n_jobs: 1}}")
+    write_experiment(tmp_path, "outer", joblib + "hydra: {sweeper: {params: {experiment: 'plain,wide'}}}")
+    for names, key in {"plain,wide": "hydra/launcher", "wide,plain": "hydra/launcher", "wide,narrow": "n_jobs"}.items():
+        with pytest.raises(InputError, match=f"{key}=.* run them apart"):
+            grid(f"experiment={names}")
+    for lines in (
+        ["experiment=plain,narrow", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+        ["experiment=outer"],
+    ):
+        assert read_launcher(grid(*lines).config, tmp_path).name == "joblib"
 
 
 @pytest.mark.parametrize("line", ["hydra.sweep.subdir=x", "+hydra.callbacks.mine._target_=a.b"])

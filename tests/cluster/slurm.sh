@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Starts a one-node Slurm from Debian's packages, runs a sweep through it, and compares that with a local sweep.
+# Starts a one-node Slurm from Debian's packages, runs a sweep, a search and a single run through it, and repeats
+# each locally.
 # Needs root. Slurm runs in network, mount and process namespaces of its own, which end with this script.
-#   sudo tests/cluster/slurm.sh [the tokexp command, with the slurm extra; default .venv/bin/tokexp]
+#   sudo tests/cluster/slurm.sh [the tokexp command, with the extras slurm and optuna; default .venv/bin/tokexp]
 set -euo pipefail
 tokexp="$(realpath "${1:-$(dirname "$0")/../../.venv/bin/tokexp}")"
 
@@ -39,6 +40,7 @@ SlurmdLogFile=$PWD/slurmd.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+MaxArraySize=3
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 JobCompType=jobcomp/filetxt
@@ -62,3 +64,13 @@ requests="$(grep -o 'ProcCnt=[0-9]*' jobs.txt | sort | xargs)"
 echo "CPUs that Slurm gave the jobs: $requests"
 test "$requests" = "ProcCnt=1 ProcCnt=1 ProcCnt=2 ProcCnt=2"
 "$tokexp" rerun sweep
+
+# The first batch has more jobs than fit an array.
+timeout 900 "$tokexp" -m hydra/sweeper=optuna hydra.sweeper.n_trials=5 'quantizer.tolerance=interval(0.01,0.1)' \
+  vocab_size=512 wandb.mode=disabled hydra/launcher=submitit_slurm hydra.sweep.dir=search
+"$tokexp" rerun search
+
+timeout 900 "$tokexp" vocab_size=512 wandb.mode=disabled hydra/launcher=submitit_slurm hydra.run.dir=single
+timeout 60 bash -c 'until [ -z "$(squeue --noheader)" ]; do sleep 1; done'
+test "$(grep -c JobState=COMPLETED jobs.txt)" = 10
+"$tokexp" rerun single

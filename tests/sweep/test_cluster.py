@@ -10,6 +10,7 @@ import pytest
 
 from support.command import run_here, wait_until
 from tokexp import InputError
+from tokexp.cli.main import run
 from tokexp.compose import make_settings
 from tokexp.store import attempt
 from tokexp.store.plan import GridPoint, Plan
@@ -86,6 +87,18 @@ def test_results_that_are_not_yet_visible_are_never_deleted(slurm, tmp_path, mon
     assert {path: path.read_bytes() for path in before} == before
     assert sweep_runs(tmp_path)[0].status == "finished"
     assert (folder / "failure.json").exists() == (state != "COMPLETED")
+
+
+@pytest.mark.slow
+def test_a_single_run_goes_through_its_launcher(slurm, tmp_path, capsys):
+    (tmp_path / "slurm/states").write_text("OUT_OF_MEMORY\n")
+    single = ["tokenizer=none", "wandb.mode=disabled", f"hydra.run.dir={tmp_path / 'run'}"]
+    assert run([*single, "hydra/launcher=submitit_slurm", "hydra.launcher.partition=cpu"]) == 1
+    assert "--partition=cpu" in (tmp_path / "slurm/submitted").read_text()
+    said = capsys.readouterr().err
+    assert "ended as OUT_OF_MEMORY" in said and "resume" not in said
+    assert run([*single, "hydra/launcher=submitit_local"]) == 0
+    assert "test/tokens" in capsys.readouterr().out
 
 
 def test_a_machine_without_slurm_gets_a_message(tmp_path, monkeypatch):

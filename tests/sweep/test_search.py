@@ -1,9 +1,7 @@
 import json
-import os
-import random
-import signal
 import subprocess
-import time
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,14 +10,12 @@ from support import command
 from tokexp import InputError
 from tokexp.cli.main import run
 from tokexp.compose.single import make_sweep
-from tokexp.store.plan import Dimension, Plan
+from tokexp.store.plan import Dimension
 from tokexp.sweep.sampler import Outcome, ask, failure
 
 pytest.importorskip("optuna")
 
 OPTUNA = "hydra/sweeper=optuna"
-# Set TOKEXP_KILLS=100 for the long form.
-KILLS = int(os.environ.get("TOKEXP_KILLS", "3"))
 
 
 def plan_of(*lines):
@@ -111,53 +107,29 @@ def small_search(tmp_path, trials):
 
 
 @pytest.mark.slow
-def test_a_search_goes_on_under_another_launcher_and_a_rerun_repeats_it(tmp_path, capsys):
+def test_a_search_goes_on_under_other_launchers_and_a_rerun_repeats_it(tmp_path, capsys):
     pytest.importorskip("joblib")
+    pytest.importorskip("submitit")
     columns = ["vocab_size", "quantizer.tolerance", "test/tokens"]
-    whole = tokexp.run_sweep(small_search(tmp_path, 16), tmp_path / "whole")
+    whole = tokexp.run_sweep(small_search(tmp_path, 17), tmp_path / "whole")
     tokexp.run_sweep(small_search(tmp_path, 12), tmp_path / "part")
     part = str(tmp_path / "part")
     assert run(["resume", part, "hydra.sweeper.n_trials=16", "hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]) == 0
+    assert run(["resume", part, "hydra.sweeper.n_trials=17", "hydra/launcher=submitit_local"]) == 0
     assert tokexp.results(part).select(columns).equals(whole.select(columns))
     said = capsys.readouterr()
     best = whole.filter(whole["test/rmse"] <= 0.03).sort("test/tokens", "test/rmse").row(0, named=True)
     assert f"with vocab_size={best['vocab_size']} quantizer.tolerance={best['quantizer.tolerance']}." in said.out
-    assert "1 of 16 jobs done, about " in said.err and "16 of 16 jobs done" in said.err
+    assert "1 of 17 jobs done, about " in said.err and "16 of 16 jobs done" in said.err
     assert run(["resume", part, "vocab_size=222"]) == 2
     assert run(["rerun", part, "--out", str(tmp_path / "again")]) == 0
-    assert "identical: 16 repeated" in capsys.readouterr().out
+    assert "identical: 17 repeated" in capsys.readouterr().out
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_lose_and_redo_nothing(tmp_path):
-    search = small_search(tmp_path, 4 * KILLS + 12)
-    expected = tokexp.run_sweep([*search, "cache=false"], tmp_path / "calm")
-    sweep, chance, finished, start_up = tmp_path / "killed", random.Random(0), {}, 0
-    pace = expected["job/seconds"].median()
-
-    def results():
-        return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in sweep.glob("*/metrics.json")}
-
-    def arguments():
-        return ["resume", sweep] if (sweep / "sweep.json").exists() else [*search, f"hydra.sweep.dir={sweep}"]
-
-    for _ in range(KILLS):
-        start, count = time.monotonic(), len(finished)
-        process = subprocess.Popen([*command.COMMAND, *arguments()], cwd=tmp_path, process_group=0)
-        # Most kills come in the middle of the work, and the others anywhere in the start-up before it.
-        if start_up and chance.random() < 0.2:
-            time.sleep(chance.uniform(0, start_up))
-        else:
-            command.wait_until(lambda: len(list(sweep.glob("*/metrics.json"))) > count)  # noqa: B023
-            start_up = time.monotonic() - start
-            time.sleep(chance.uniform(0, 3 * pace))
-        # The command alone, or its worker with it.
-        chance.choice([os.kill, os.killpg])(process.pid, signal.SIGKILL)
-        assert process.wait() == -signal.SIGKILL
-        assert finished.items() <= results().items()
-        finished = results()
-    command.tokexp(*arguments(), cwd=tmp_path)
-    assert finished.items() <= results().items()
-    assert Plan.load(sweep).search.trials == Plan.load(tmp_path / "calm").search.trials
-    tokens = [json.loads((sweep / f"{job}/metrics.json").read_text())["test/tokens"] for job in expected["job"]]
-    assert tokens == expected["test/tokens"].to_list()
+def test_a_hundred_kills_at_random_moments_lose_and_redo_nothing(tmp_path):
+    script = [sys.executable, Path(__file__).with_name("kills.py"), tmp_path, "100", *small_search(tmp_path, 16)]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-4000:]
+    finished_at_each = json.loads((tmp_path / "counts.json").read_text())
+    assert len(finished_at_each) == 100 and len(set(finished_at_each)) >= 10

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokexp.store import layout
+from tokexp.store.plan import Plan
 from tokexp.store.run import Run
 
 if TYPE_CHECKING:
@@ -96,8 +97,13 @@ def conclude_sweep(folder: Path) -> int:
     unfinished = [run for run in runs if run.status != "finished"]
     if not unfinished:
         return 0
-    print(f"error: {len(unfinished)} of {len(runs)} jobs failed. `tokexp resume` tries them again.", file=sys.stderr)
+    print(f"error: {len(unfinished)} of {len(runs)} jobs failed.", file=sys.stderr)
     print(f"Job {unfinished[0].number}: {unfinished[0].cause}", file=sys.stderr)
+    if passing := sum(not run.has_lasting_failure for run in unfinished):
+        command = layout.resume_command(folder, Plan.load(folder).launcher)
+        print(f"{passing} of them may succeed once the cause is gone: {command}", file=sys.stderr)
+    else:
+        print("With the same settings, files and machine, they would fail again.", file=sys.stderr)
     return 2 if all(run.is_input_error for run in unfinished) else 1
 
 

@@ -21,6 +21,7 @@ from tokexp.store import attempt
 from tokexp.store.plan import Job, new_name
 from tokexp.sweep.driver import run_single, start_sweep
 from tokexp.sweep.isolation import Worker
+from tokexp.sweep.launchers import Launcher
 
 
 def launch(command_line: list[str], worker: Worker) -> int:
@@ -49,24 +50,23 @@ def launch(command_line: list[str], worker: Worker) -> int:
         os.environ.update(environment)
         worker.stop(at_once=True)  # it restarts with them
     folder = output_folder(grid.config, is_sweep=grid.is_sweep)
+    launcher = read_launcher(grid.config, folder)
     if arguments.dry_run:
         from tokexp.cli.dry_run import print_preview
 
-        launcher = read_launcher(grid.config, folder)
         attempt.require_unused(folder, for_sweep=grid.is_sweep)
         print_preview(grid.plan(launcher.name), is_local=launcher.is_local)
         return 0
     if not grid.is_sweep:
-        return _single(Job(folder=str(folder), settings=grid.points[0].settings, sweep=new_name()), worker)
-    launcher = read_launcher(grid.config, folder)
+        return _single(Job(folder=str(folder), settings=grid.points[0].settings, sweep=new_name()), launcher, worker)
     plan = grid.plan(launcher.name)
     print(f"Sweep of {plan.job_count} in {folder}", file=sys.stderr)
     start_sweep(folder, plan, launcher, worker)
     return display.conclude_sweep(folder)
 
 
-def _single(job: Job, worker: Worker) -> int:
-    failure = run_single(job, worker)
+def _single(job: Job, launcher: Launcher, worker: Worker) -> int:
+    failure = run_single(job, worker, launcher)
     if failure is None:
         display.print_run(Path(job.folder))
         return 0

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from tokexp.compose.composer import Composer
-from tokexp.compose.hydra_options import is_search
+from tokexp.compose.hydra_options import is_search, require_agreement
 from tokexp.compose.overrides import Axis, Overrides, resolve
 from tokexp.compose.search import define_search
 from tokexp.errors import InputError
@@ -64,7 +64,7 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         return GridPoint(settings=settings, chosen_keys=sorted(chosen))
 
     experiments = overrides.axes.get("experiment")
-    studies = []
+    studies, silent = [], None
     for choice in [{"experiment": name} for name in experiments.values] if experiments else [{}]:
         first_point = {key: axis.values[0] for key, axis in overrides.axes.items()} | choice
         config = compose(overrides.axes, first_point)
@@ -75,6 +75,7 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         axes = swept_by_preset.axes | overrides.axes
         if "experiment" in swept_by_preset.axes:  # a preset that sets other presets side by side
             axes, choice = axes | {"experiment": swept_by_preset.axes["experiment"]}, {}
+            silent = composer.compose(overrides.for_hydra)  # those may leave the launcher to it
         multirun = multirun or bool(preset) or config.hydra.mode == RunMode.MULTIRUN
         studies.append((axes, {key: axis.values for key, axis in axes.items()} | {k: [v] for k, v in choice.items()}))
     swept = {key: axis for axes, _ in studies for key, axis in axes.items() if len(axis.values) > 1}
@@ -86,6 +87,7 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         if any(others != axes for others, _ in studies):
             raise InputError("A search has one space, and these experiments sweep different ones. Run them apart.")
         search, points = next_batch(define_search(config, axes, composer.is_group, partial(grid_point, axes)), [])
+        require_agreement(config, configs.values(), silent)
         if not points:
             raise InputError("No setting of this search is possible. Run one of them alone to see why.")
         return Grid(config, True, _visible_keys(list(swept), [it.point for it in search.templates]), points, search)
@@ -101,6 +103,7 @@ def expand(composer: Composer, overrides: Overrides, *, multirun: bool) -> Grid:
         for axes, values in studies
         for combination in itertools.product(*values.values())
     ]
+    require_agreement(config, configs.values(), silent)
     return Grid(config, multirun, _visible_keys(list(swept), points), points)
 
 

@@ -1,6 +1,7 @@
 """What tokexp takes from Hydra's own part of the config: the output folder and the launcher."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,36 @@ def require_supported(config: DictConfig) -> None:
         raise InputError("Run folders are named by job number. Remove hydra.sweep.subdir; summary.parquet maps them.")
     if not raw["sweeper"]["_target_"].endswith(".BasicSweeper") and not is_search(config):
         raise InputError("tokexp has two sweepers. Remove hydra/sweeper for a grid, or set hydra/sweeper=optuna.")
+    if select(config, "hydra.job.chdir"):
+        log.warning("hydra.job.chdir has no effect: jobs write to their own folders, and run where tokexp started.")
+    if select(config, "hydra.verbose"):
+        log.warning("hydra.verbose has no effect: tokexp logs only warnings, and each job's go to its job.log.")
+
+
+def require_agreement(first: DictConfig, others: Iterable[DictConfig], silent: DictConfig | None = None) -> None:
+    """A sweep takes Hydra's keys from its first experiment. Another may leave them as they are in `silent`."""
+    ours, unset = _sweep_wide(first), _sweep_wide(silent or first)
+    differences = {
+        key: (value, other)
+        for other in others
+        for key, value in _sweep_wide(other).items()
+        if value not in (ours.get(key), unset.get(key))
+    }
+    for key, (value, other) in differences.items():
+        one, two = (f"experiment={config.hydra.runtime.choices.get('experiment')}" for config in (first, other))
+        clash = f"{one} has {key}={ours.get(key)}, and {two} has {value}."
+        if key[len("hydra/") :].startswith(("launcher", "sweeper")):
+            raise InputError(f"{clash} A sweep has one for all jobs: give it on the command line, or run them apart.")
+        log.warning("%s The first holds for the whole sweep.", clash)
+
+
+def _sweep_wide(config: DictConfig) -> dict[str, Any]:
+    raw: Any = OmegaConf.to_container(config.hydra)
+    values = {f"hydra/{group}": raw["runtime"]["choices"].get(f"hydra/{group}") for group in ("launcher", "sweeper")}
+    for group in ("launcher", "sweeper", "sweep"):
+        values |= {f"hydra.{group}.{key}": value for key, value in raw[group].items() if key != "params"}
+    values |= {f"hydra.job.{key}": raw["job"][key] for key in ("env_set", "chdir")}
+    return values | {f"hydra.{key}": raw[key] for key in ("callbacks", "verbose")}
 
 
 def read_launcher(config: DictConfig, sweep_folder: Path) -> Launcher:

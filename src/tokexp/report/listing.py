@@ -32,10 +32,10 @@ def state_of(study: Study, run: Run) -> str:
 
 def repeat_command(run: Run) -> str:
     """A job without results has nothing to compare with, so its sweep is resumed."""
-    folder = run.folder.absolute()
     if run.status == "finished":
-        return shlex.join(["tokexp", "rerun", str(folder)])
-    return shlex.join(["tokexp", "resume", str(folder.parent)]) if (folder.parent / layout.PLAN).exists() else ""
+        return shlex.join(["tokexp", "rerun", str(run.folder.absolute())])
+    sweep = run.folder.absolute().parent
+    return layout.resume_command(sweep) if (sweep / layout.PLAN).exists() else ""
 
 
 def problems(study: Study) -> list[Problem]:

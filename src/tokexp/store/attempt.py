@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +25,7 @@ _RESULTS = (
 class Failure(Section):
     cause: str
     is_input_error: bool = False
+    is_lasting: bool = False  # the same settings and files would fail again, unlike after a kill or a full disk
     traceback: str | None = None
 
 
@@ -37,7 +37,7 @@ def exclusive(folder: Path, lock_name: str, *, wait_seconds: float | None = 2) -
             yield
         except KeyboardInterrupt as interruption:
             if (folder / layout.PLAN).exists():
-                interruption.add_note(f"To go on: tokexp resume {shlex.quote(str(folder))}")
+                interruption.add_note(f"To go on: {layout.resume_command(folder)}")
             raise
 
 
@@ -73,12 +73,23 @@ def record_failure(job: Job, failure: Failure) -> None:
             write_json(folder / layout.FAILURE, record | failure.model_dump())
 
 
+def outcome(folder: Path) -> Failure | None:
+    """Of a job that has ended elsewhere."""
+    if is_finished(folder):
+        return None
+    if not holds(folder, layout.FAILURE):
+        return Failure(cause=f"The job has ended, but {folder} shows neither its results nor its failure.")
+    record = layout.read_json(folder / layout.FAILURE)
+    return Failure.model_validate({key: record[key] for key in record.keys() & Failure.model_fields})
+
+
 def set_aside(folder: Path) -> Path:
     """Moves a damaged job's folder out of its sweep's way, whole."""
     home = folder.with_name(layout.DAMAGED)
     home.mkdir(exist_ok=True)
     places = (home / f"{folder.name}-{number}" for number in itertools.count(1))
-    return folder.rename(next(place for place in places if not place.exists()))
+    with locked(folder / layout.JOB_LOCK):
+        return folder.rename(next(place for place in places if not place.exists()))
 
 
 def discard_results(folder: Path) -> None:
@@ -93,7 +104,8 @@ def discard_results(folder: Path) -> None:
 def require_unused(folder: Path, *, for_sweep: bool) -> None:
     """A folder may hold other things, but none that a new run or sweep would overwrite."""
     if (folder / layout.PLAN).exists():
-        raise InputError(f"{folder} already holds a sweep. Use another folder, or go on with: tokexp resume {folder}")
+        command = layout.resume_command(folder)
+        raise InputError(f"{folder} already holds a sweep. Use another folder, or go on with: {command}")
     if is_finished(folder):
         raise InputError(f"{folder} already holds a finished run, which is never overwritten. Use another folder.")
     if for_sweep:

@@ -1,6 +1,7 @@
 """The names of the files in run and sweep folders, and the version of their format."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,15 @@ SUMMARY = "summary.parquet"
 REPORT = "report.html"
 
 
+class NewerFormat(InputError):
+    """Unreadable here, and yet not damaged."""
+
+
+def resume_command(sweep: Path, launcher: str = "basic") -> str:
+    """A resume takes no launcher from the folder, so its options have to be given again."""
+    return f"tokexp resume {shlex.quote(str(sweep))}" + f" hydra/launcher={launcher} ..." * (launcher != "basic")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
         value = json.loads(path.read_bytes())
@@ -44,6 +54,6 @@ def require_known_format(version: object, path: Path) -> None:
     if not isinstance(version, int) or version < 1:
         raise damaged(path, "it has no format version")
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormat(
             f"{path} has format version {version}, and this tokexp reads up to {FORMAT_VERSION}. Upgrade tokexp."
         )

@@ -46,7 +46,8 @@ class Run:
         if run.status == "failed":
             raise InputError(f"The run in {folder} failed: {run.cause}")
         if run.status == "missing":
-            raise InputError(f"{folder} holds no whole run: it has no {layout.METRICS}. Run or resume its job.")
+            fix = layout.resume_command(folder.parent) if (folder.parent / layout.PLAN).exists() else "its job again."
+            raise InputError(f"{folder} holds no whole run: it has no {layout.METRICS}. Run {fix}")
         _ = run.provenance  # refuses a newer format
         return run
 
@@ -76,6 +77,10 @@ class Run:
     @property
     def is_input_error(self) -> bool:
         return self._record.get("is_input_error") is True
+
+    @property
+    def has_lasting_failure(self) -> bool:
+        return self._record.get("is_lasting") is True
 
     @property
     def sweep_name(self) -> str:
@@ -201,6 +206,13 @@ class Run:
         for name in (layout.TOKENIZER, layout.MERGES):
             if self.was_edited(name):
                 raise layout.damaged(self.folder / name, f"it does not match its checksum in {layout.PROVENANCE}")
+
+    def require_intact_results(self) -> None:
+        """All that its job wrote and the report reads. Estimates from the user's own scores are no part of that."""
+        _ = self.metrics, self.settings, self.data_fingerprint, self.extraction, self.curve, self.usage, self.sample
+        self.require_intact_tokenizer()
+        for path in self.folder.glob(f"{layout.MEASURES}/[!.]*/*.parquet"):
+            self.measure_table(path.parent.name, path.stem)
 
     def tokenizer(self, threads: int | None = None) -> Tokenizer:
         self.require_intact_tokenizer()

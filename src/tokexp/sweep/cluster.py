@@ -5,7 +5,6 @@ The submitting process deletes nothing. It may see the nodes' files late, so it 
 
 import logging
 import re
-import shlex
 import signal
 import subprocess
 import time
@@ -114,8 +113,7 @@ def launch(jobs: Sequence[Job], cluster: str, options: dict[str, Any]) -> None:
 def _advice(job: Job, cluster: str) -> str:
     if job.number is None:
         return "Mend that, and run it again."
-    sweep = shlex.quote(str(Path(job.folder).parent))
-    return f"Mend that, then: tokexp resume {sweep} hydra/launcher=submitit_{cluster} ..."
+    return f"Mend that, then: {layout.resume_command(Path(job.folder).parent, f'submitit_{cluster}')}"
 
 
 def _array_size() -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokexp.errors import InputError
-from tokexp.files import OUTPUT_MARKER
+from tokexp.files import OUTPUT_MARKER, remove_leftovers
 from tokexp.store import attempt, layout
 from tokexp.store.attempt import Failure
 from tokexp.store.plan import Job, Plan
@@ -19,14 +19,18 @@ if TYPE_CHECKING:
     from tokexp.sweep.datasets import Fingerprints
 
 
-def run_single(job: Job, worker: Worker) -> Failure | None:
+def run_single(job: Job, worker: Worker, launcher: Launcher | None = None) -> Failure | None:
     folder = Path(job.folder)
     if (refusal := worker.ask("check", job).get("failure")) is not None:
         return Failure.model_validate(refusal)
     attempt.require_unused(folder, for_sweep=False)
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         attempt.require_unused(folder, for_sweep=False)  # another process may have finished here meanwhile
-        return execute(job, worker)
+        if launcher is None or launcher.name == "basic":
+            return execute(job, worker)
+        (folder / OUTPUT_MARKER).touch()  # a job that never starts leaves the folder fit for another try
+        launcher.launch([job], worker)
+        return attempt.outcome(folder)
 
 
 def start_sweep(folder: Path, plan: Plan, launcher: Launcher, worker: Worker) -> None:
@@ -63,6 +67,7 @@ def complete_sweep(folder: Path, plan: Plan, pins: "Fingerprints", launcher: Lau
                 with headway.watching(jobs):
                     launcher.launch(jobs, worker)
 
+    remove_leftovers(folder)
     finished = {number for number in range(len(plan.points)) if attempt.is_finished(folder / str(number))}
     for number in sorted(finished):  # a kill may have come between a job's end and its wandb run
         execute(job(number), worker)
@@ -87,4 +92,5 @@ def _summarise(folder: Path, plan: Plan) -> None:
         write_parquet(folder / layout.SUMMARY, summary_table(runs, plan.swept_keys))
         write_report(runs, folder / layout.REPORT)
     except OSError as error:
-        raise InputError(f"Could not write to {folder}: {error}. Mend that, then: tokexp resume {folder}") from error
+        command = layout.resume_command(folder)
+        raise InputError(f"Could not write to {folder}: {error}. Mend that, then: {command}") from error

@@ -1,14 +1,15 @@
 """Going on with a stored sweep. New grid points come from its stored settings, so nothing in it is ever resolved."""
 
 import itertools
+import logging
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tokexp.errors import InputError
+from tokexp.errors import RESTORE, InputError
 from tokexp.settings import Settings
 from tokexp.settings.flat import ChoiceValues, amend, flatten
 from tokexp.settings.goal import GOAL_KEYS
@@ -25,6 +26,8 @@ from tokexp.sweep.isolation import Worker
 from tokexp.sweep.launchers import Launcher
 from tokexp.sweep.schedule import check_grid
 
+log = logging.getLogger(__name__)
+
 Axes = Mapping[str, Sequence[Any]]
 
 
@@ -35,19 +38,24 @@ def resume_sweep(
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         stored = Plan.load(folder)
         runs = planned_runs(folder, stored)
-        for run in runs:
-            _require_undamaged(run)
-        plan = extend(_follow_moved_data(stored, runs, axes), {k: v for k, v in axes.items() if _is_axis(k)}, values_of)
+        damage = {number: cause for number, run in enumerate(runs) if (cause := _damage(run))}
+        whole = {number for number, run in enumerate(runs) if run.status == "finished"} - damage.keys()
+        plan = _follow_moved_data(stored, [runs[number] for number in whole], axes)
+        plan = extend(plan, {key: values for key, values in axes.items() if _is_axis(key)}, values_of)
         if plan.search and n_trials:
             plan = plan.model_copy(update={"search": plan.search.model_copy(update={"n_trials": n_trials})})
         plan = _with_goal(plan, {key: values[0] for key, values in axes.items() if key in GOAL_KEYS})
         runs = planned_runs(folder, plan)
-        plan = _apply_to_waiting(plan, runs, {key: values for key, values in axes.items() if not _is_axis(key)})
+        plan = _apply_to_waiting(plan, whole, {key: values for key, values in axes.items() if not _is_axis(key)})
         added = [point.settings for point in plan.points[len(stored.points) :]]
         check_grid([point.settings for point in plan.points], plan.swept_keys if added else [])
         pin_data(added, [], must_exist=launcher.is_local)
-        waiting = [point.settings for point, run in zip(plan.points, runs, strict=True) if run.status != "finished"]
-        pins = pin_data(waiting, [run for run in runs if run.status == "finished"], must_exist=False)
+        pin_data([plan.points[number].settings for number in damage], [], must_exist=launcher.is_local)
+        waiting = [point.settings for number, point in enumerate(plan.points) if number not in whole]
+        pins = pin_data(waiting, [runs[number] for number in whole], must_exist=False)
+        for number, cause in damage.items():  # only now, so that a resume that is refused moves nothing
+            kept = attempt.set_aside(runs[number].folder)
+            log.warning("Job %d runs again, and its folder is kept as %s: %s", number, kept, cause)
         if plan != stored:
             plan.save(folder)
         to_come = plan.job_count - len(runs)
@@ -112,23 +120,22 @@ def _with_goal(plan: Plan, goal: Mapping[str, Any]) -> Plan:
     return _with_all(plan, lambda settings: amend(settings, goal, [])) if goal else plan
 
 
-def _apply_to_waiting(plan: Plan, runs: Sequence[Run], options: Axes) -> Plan:
+def _apply_to_waiting(plan: Plan, whole: Container[int], options: Axes) -> Plan:
     if not options:
         return plan
     if several := [key for key, values in options.items() if len(values) > 1]:
         raise InputError(f"{several[0]} changes no result, so it adds no grid points. Give one value.")
     changes = {key: values[0] for key, values in options.items()}
-    pairs = zip(plan.points, runs, strict=True)
     return _with_settings(
         plan.with_templates(lambda settings: amend(settings, changes, [])),
-        [point.settings if run.status == "finished" else amend(point.settings, changes, []) for point, run in pairs],
+        [it.settings if number in whole else amend(it.settings, changes, []) for number, it in enumerate(plan.points)],
     )
 
 
-def _follow_moved_data(plan: Plan, runs: Sequence[Run], axes: Axes) -> Plan:
+def _follow_moved_data(plan: Plan, whole: Sequence[Run], axes: Axes) -> Plan:
     """A path that holds the very data of finished jobs is its new place. Any other path is a new grid point."""
     places = {key: values for key, values in axes.items() if key in path_keys()}
-    finished = {data_identity(run.settings): run for run in runs if places and run.status == "finished"}
+    finished = {data_identity(run.settings): run for run in whole if places}
     moves = {}
     for identity, run in finished.items():
         with suppress(InputError):
@@ -136,10 +143,12 @@ def _follow_moved_data(plan: Plan, runs: Sequence[Run], axes: Axes) -> Plan:
     return _with_all(plan, lambda settings: relocate(settings, moves.get(data_identity(settings), {})))
 
 
-def _require_undamaged(run: Run) -> None:
+def _damage(run: Run) -> str | None:
     try:
         if run.status == "finished":
-            _ = run.metrics, run.settings
-            run.require_intact_tokenizer()
+            run.require_intact_results()
+    except layout.NewerFormat:
+        raise
     except InputError as error:
-        raise InputError(f"{error}\nTo run that job again, delete {run.folder} and resume.") from None
+        return str(error).removesuffix(RESTORE).strip()
+    return None

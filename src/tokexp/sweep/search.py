@@ -10,6 +10,7 @@ from tokexp.pipeline.checks import check_settings
 from tokexp.report.results import Dataset, Study
 from tokexp.report.verdict import unknown_metrics
 from tokexp.settings.flat import amend
+from tokexp.store import layout
 from tokexp.store.plan import GridPoint, Place, Plan, Search
 from tokexp.store.run import Run
 from tokexp.sweep import sampler
@@ -78,6 +79,5 @@ def _outcome(dataset: Dataset | None, search: Search) -> Outcome:
 def _require_metrics(datasets: Sequence[Dataset], search: Search, folder: Path) -> None:
     """A misspelt metric would leave the search blind."""
     if len(datasets) >= search.n_jobs and all(map(unknown_metrics, datasets)):
-        raise InputError(
-            f"{unknown_metrics(datasets[0])}\nGo on with: tokexp resume {folder} objective=... or constraints=..."
-        )
+        command = layout.resume_command(folder)
+        raise InputError(f"{unknown_metrics(datasets[0])}\nGo on with: {command} objective=... or constraints=...")

@@ -69,13 +69,14 @@ def _answer(request: dict[str, Any]) -> dict[str, object]:
     try:
         return {"result": HANDLERS[request["action"]](Job.model_validate(request["job"]))}
     except InputError as error:
-        return {"failure": {"cause": str(error), "is_input_error": True}}
+        return {"failure": {"cause": str(error), "is_input_error": True, "is_lasting": True}}
     except OSError as error:
         return {"failure": {"cause": f"{error}. Check the disk's free space and permissions.", "is_input_error": True}}
     except MemoryError:
         return {"failure": {"cause": "It ran out of memory. Lower vocab_size, lookahead or threads, or use less data."}}
     except Exception as error:
-        return {"failure": {"cause": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}}
+        cause = f"{type(error).__name__}: {error}"
+        return {"failure": {"cause": cause, "traceback": traceback.format_exc(), "is_lasting": True}}
 
 
 def _listen(channel: TextIO, requests: "queue.SimpleQueue[dict[str, Any] | None]") -> None:

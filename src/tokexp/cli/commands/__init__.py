@@ -3,7 +3,7 @@
 # The name of each command's module, its usage and its line in --help.
 COMMANDS = {
     "report": ("FOLDER... [OPTION...]", "rank any runs and sweeps: report.html, a table, a W&B Report"),
-    "resume": ("SWEEP [OVERRIDE...]", "run what is missing or failed; overrides add grid points"),
+    "resume": ("SWEEP [OVERRIDE...]", "run what is missing, failed or damaged; overrides add grid points"),
     "rerun": ("FOLDER [--out DIR]", "repeat a run or sweep, and compare the results"),
     "sync": ("FOLDER...", "upload offline wandb runs"),
     "evaluate": ("RUN INPUT [--out FILE]", "the metrics of a finished run on new data, as JSON"),

@@ -34,13 +34,15 @@ def run(arguments: argparse.Namespace) -> int:
     is_sweep = (folder / layout.PLAN).exists()
     originals = sweep_runs(folder) if is_sweep else [Run.finished(folder)]
     if all(original.status != "finished" for original in originals):
-        raise InputError(f"No job of {folder} has finished, so there is nothing to compare. Use: tokexp resume")
+        command = layout.resume_command(folder)
+        raise InputError(f"No job of {folder} has finished, so there is nothing to compare. To run them: {command}")
     places = {key: axis.resolved() for key, axis in overrides.axes.items()}
     grid = settings_to_repeat(originals, places, allow_changed_data=arguments.allow_changed_data)
+    launcher = launcher_for(composer, overrides, out)
 
     with Worker() as worker:
         if is_sweep:
-            stored, launcher = Plan.load(folder), launcher_for(composer, overrides, out)
+            stored = Plan.load(folder)
             points = [
                 point.model_copy(update={"settings": new}) for point, new in zip(stored.points, grid, strict=True)
             ]
@@ -49,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             )
             start_sweep(out, plan, launcher, worker)
             return _compare(originals, sweep_runs(out), out)
-        failure = run_single(Job(folder=str(out), settings=grid[0], sweep=name, may_use_cache=False), worker)
+        failure = run_single(Job(folder=str(out), settings=grid[0], sweep=name, may_use_cache=False), worker, launcher)
     if failure is not None and failure.is_input_error:
         raise InputError(failure.cause)
     return _compare(originals, [Run(out)], out)

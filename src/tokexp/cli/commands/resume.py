@@ -1,4 +1,4 @@
-"""Run the jobs of a sweep that are missing or failed. Overrides add grid points, or name a launcher."""
+"""Run the jobs of a sweep that are missing, failed or damaged. Overrides add grid points, or name a launcher."""
 
 import argparse
 import functools
