@@ -63,11 +63,11 @@ def test_a_broken_promise_fails(name, encoder, monkeypatch):
         evaluate_actions(tokenizer, episodes_from(walks(1)), CHUNKED)
 
 
-def test_float_noise_in_a_resting_joint_breaks_no_promise():
-    episodes = 1 + np.spacing(1.0) * np.random.default_rng(0).integers(0, 12, (10, 40, 1))
+def test_a_grid_as_fine_as_the_floats_breaks_no_promise():
+    episodes = 1e15 + np.spacing(1e15) * np.random.default_rng(0).integers(0, 12, (10, 40, 1))
     tokenizer = tokexp.train(episodes, quantizer="dct", chunk=2)
     metrics = evaluate_actions(tokenizer, episodes_from(episodes), make_settings({"data.chunk": 2})).metrics
-    assert metrics["max_error_units_dim_0"] <= np.spacing(1.0)
+    assert metrics["max_error_units_dim_0"] <= np.spacing(1e15)
 
 
 def test_cells(monkeypatch):

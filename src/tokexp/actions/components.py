@@ -3,6 +3,7 @@
 from functools import partial
 
 from tokexp.actions import options
+from tokexp.actions.pretrained.options import ProcessorOptions
 from tokexp.actions.probe.options import PolicyOptions
 from tokexp.registry import DataEntry, Entry, ReaderEntry
 from tokexp.stages.options import MergeOptions
@@ -51,6 +52,7 @@ ENTRIES = [
     Entry("quantizer", "ordered", f"{_QUANTIZERS}.ordered:Ordered", (options.OrderedOptions,)),
     Entry("atomizer", "set", f"{_FAMILIES}.set_bpe:ATOMIZER"),
     Entry("atomizer", "flat", f"{_FAMILIES}.flat:ATOMIZER"),
+    Entry("atomizer", "fast", "tokexp.actions.pretrained.atomizer:ATOMIZER", (ProcessorOptions,)),
     Entry("stage", "spatial", f"{_FAMILIES}.set_stages:SPATIAL", (MergeOptions,)),
     Entry("stage", "temporal", f"{_FAMILIES}.set_stages:TEMPORAL", (options.TemporalOptions,)),
     Entry("measure", "probe", "tokexp.actions.probe.measure:PROBE", (PolicyOptions,), domains=("actions",)),

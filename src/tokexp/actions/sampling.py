@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp._native import actions as native
+from tokexp.actions.pretrained.cursors import ByteCursor, ByteCursors
 from tokexp.arrays import as_array
 from tokexp.corpus import IdSequences
 from tokexp.errors import InputError
@@ -37,7 +38,7 @@ def _id_array(ids: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int32]:
 class Cursor:
     """A sequence being sampled. A call costs the same however long the sequence already is."""
 
-    def __init__(self, state: native.Cursor) -> None:
+    def __init__(self, state: native.Cursor | ByteCursor) -> None:
         self._state = state
 
     @property
@@ -78,13 +79,14 @@ class Cursor:
 class Cursors:
     """Sequences being sampled side by side. Each member is a `Cursor`'s, with a row for each sequence."""
 
-    def __init__(self, state: native.Cursors) -> None:
+    def __init__(self, state: native.Cursors | ByteCursors) -> None:
         self._state = state
 
     @classmethod
     def of(cls, cursors: Iterable[Cursor]) -> Self:
         """Copies of these, as they stand."""
-        return cls(native.Cursors([cursor._state for cursor in cursors]))
+        states: list[Any] = [cursor._state for cursor in cursors]
+        return cls(ByteCursor.join(states) if states and isinstance(states[0], ByteCursor) else native.Cursors(states))
 
     def __len__(self) -> int:
         return len(self.done)

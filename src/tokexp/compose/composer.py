@@ -30,7 +30,7 @@ from tokexp.compose.overrides import Overrides, parse_overrides
 from tokexp.errors import InputError, import_extra, suggest
 from tokexp.resources import CONF, EXPERIMENTS
 from tokexp.settings.groups import GROUPS
-from tokexp.settings.schema import default_values, require_key
+from tokexp.settings.schema import default_of, default_values, require_key
 from tokexp.sweep.launchers import EXTRAS
 
 _HYDRAS_STATE: tuple[type, ...] = (ConfigStore, GlobalHydra, HydraConfig, JobRuntime, version.VersionBase)
@@ -63,6 +63,17 @@ def experiment_files() -> dict[str, Path]:
     """The user's own ./experiments come last, and so win."""
     folders = (*(folder / "experiments" for folder in plugin_folders()), EXPERIMENTS, Path("experiments"))
     return {path.stem: path for folder in folders for path in sorted([*folder.glob("*.yml"), *folder.glob("*.yaml")])}
+
+
+def _brought_by_atomizer(config: DictConfig) -> list[tuple[str, str]]:
+    """A family's file cannot hold these, since they depend on the data too."""
+
+    def named(kind: str, key: str) -> Any:
+        return registry.lookup(kind, str(OmegaConf.select(config, key, throw_on_resolution_failure=False)))
+
+    data = named("data", "data.name")
+    atomizer = data and named("atomizer", f"tokenizer.atomizers.{data.feeds}")
+    return [pair for kind in atomizer.options for pair in kind.brings] if atomizer else []
 
 
 class Composer:
@@ -133,6 +144,16 @@ class Composer:
                 self._require_option(key, choice)
 
     def compose(self, lines: Sequence[str]) -> DictConfig:
+        config = self._load(lines)
+        given, chosen = {line.partition("=")[0] for line in lines}, config.hydra.runtime.choices
+        brought = [
+            f"{group}={choice}"
+            for group, choice in _brought_by_atomizer(config)
+            if group not in given and chosen.get(group) == default_of(f"{group}.name")
+        ]
+        return self._load([*lines, *brought]) if brought else config
+
+    def _load(self, lines: Sequence[str]) -> DictConfig:
         try:
             return self.hydra.config_loader.load_configuration(self.config_name, list(lines), RunMode.MULTIRUN)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

@@ -35,6 +35,7 @@ class Options(Section):
 
     model_config = ConfigDict(extra="allow")
     group: ClassVar[str]  # data, quantizer, tokenizer, encoder, or a measure's name
+    brings: ClassVar[tuple[tuple[str, str], ...]] = ()  # of an atomizer: its defaults for groups, as (group, choice)
 
     @classmethod
     def of(cls, source: "Settings | Options") -> Self:

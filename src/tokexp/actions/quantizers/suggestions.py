@@ -38,7 +38,7 @@ def suggest_settings(episodes: Episodes, dimensions: Dimensions, unit: Floats) -
         assert episodes.state is not None
         state = to_width(episodes.state[::every], len(unit))
         with np.errstate(over="ignore"):
-            misses = [np.abs(dimensions.difference(sample, one)) for one in (state, dimensions.start)]
+            misses = [np.abs(dimensions.difference(sample.astype(float), one)) for one in (state, dimensions.start)]
             is_far = np.nansum(misses[0], axis=0) > np.nansum(misses[1], axis=0)
         advice = f"further from the same column of {dimensions.context} than from a constant. To ignore the state there"
         far = np.flatnonzero(is_far & is_moving & ~dimensions.absolute).tolist()

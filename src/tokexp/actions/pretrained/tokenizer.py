@@ -1,0 +1,144 @@
+"""FAST reads a chunk's levels, less `min_token`, as code points, and encodes that string with a byte-level BPE.
+
+A token may therefore begin or end in the middle of a level.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp._native import actions as native
+from tokexp.actions.corpus import Cells
+from tokexp.actions.families.cells import CellTokenizer
+from tokexp.actions.options import EncoderSettings
+from tokexp.actions.pretrained.cursors import ByteCursor, ByteCursors, Transitions
+from tokexp.actions.quantizers.chunks import Chunks, Floats
+from tokexp.actions.quantizers.quantizer import Quantizer
+from tokexp.actions.quantizers.transform import Levels
+from tokexp.actions.sampling import Cursor
+from tokexp.actions.tokenizer import ActionTokenizer
+from tokexp.bundle import Bundle
+from tokexp.corpus import IdSequences, ends_of, pieces
+from tokexp.errors import InputError
+from tokexp.merges import Merges, MergeTable
+
+log = logging.getLogger(__name__)
+
+CODE_POINTS = 0xD800  # from here on they are surrogates, which UTF-8 cannot spell
+_CONTINUING = bytes(range(0x80, 0xC0))
+
+
+class TextTokenizer(Protocol):
+    merge_table: MergeTable
+    threads: int | None
+
+    def encode_batch(self, xs: Sequence[str]) -> list[list[int]]: ...
+    def decode_bytes(self, ids: Sequence[int]) -> bytes: ...
+    def token_bytes(self) -> list[bytes]: ...
+
+
+class CodePointTokenizer(CellTokenizer):
+    """Its cells are one column of code points."""
+
+    tokens_are_runs = True
+
+    def __init__(self, text: TextTokenizer, min_token: int, trained_points: range = range(CODE_POINTS)) -> None:
+        self._text, self.min_token, self.merge_table = text, min_token, text.merge_table
+        self._trained_points = trained_points
+        self._transitions: dict[range, Transitions] = {}
+        self.spellings = text.token_bytes()
+        self.bins = np.array([CODE_POINTS + native.JUMP_DIGITS])  # as in every alphabet, though no digit is used
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.spellings)
+
+    def encode_cells(self, cells: Cells) -> IdSequences:
+        self._text.threads = self.threads
+        texts = [one.tobytes().decode("utf-32-le") for one in pieces(cells.values.astype("<u4"), cells.ends)]
+        return IdSequences.from_lists(self._text.encode_batch(texts))
+
+    def decode_cells(self, sequences: IdSequences, active: NDArray[np.bool_]) -> Cells:
+        texts = []
+        for index, ids in enumerate(sequences.to_lists()):
+            try:
+                texts.append(self._text.decode_bytes(ids).decode())
+            except UnicodeDecodeError:
+                raise InputError(f"Sequence {index} holds a part of a level. Sample under allowed_next.") from None
+        points = np.frombuffer("".join(texts).encode("utf-32-le"), "<i4")
+        if points.max(initial=0) >= CODE_POINTS:
+            raise InputError("The ids spell a level that no chunk has. Sample under allowed_next.")
+        return Cells(points.reshape(-1, 1), ends_of(list(map(len, texts))), self.bins)
+
+    def open_cursor(
+        self, alphabet: native.Alphabet | None, active: NDArray[np.bool_], rows: int, most_jump_rows: int
+    ) -> Cursor:
+        points = range(CODE_POINTS) if most_jump_rows else self._trained_points
+        if points not in self._transitions:
+            self._transitions[points] = Transitions(self.spellings, points)
+        return Cursor(ByteCursor(ByteCursors.start(self._transitions[points], rows)))
+
+    def token_cells(self, tokens: Sequence[int], merges: Merges) -> list[NDArray[np.int32]]:
+        """The levels that begin in each token. One that the next token completes counts as 0 here."""
+        texts = (self.spellings[token].lstrip(_CONTINUING).decode(errors="replace") for token in tokens)
+        points = ([point if point < CODE_POINTS else -self.min_token for point in map(ord, text)] for text in texts)
+        return [np.array([(row, 0, it) for row, it in enumerate(one)], np.int32).reshape(-1, 3) for one in points]
+
+    def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
+        """Such as "0 0 -1 …", where … is a part of a level."""
+        table, spelled = MergeTable.of(merges), dict(enumerate(self.spellings))
+        for token, left, right in zip(table.token.tolist(), table.left.tolist(), table.right.tolist(), strict=True):
+            spelled.setdefault(token, spelled.get(left, b"") + spelled.get(right, b""))
+        return [self._describe(spelled.get(token, b"")) for token in tokens]
+
+    def _describe(self, spelling: bytes, most: int = 64) -> str:
+        points = list(map(ord, spelling.decode(errors="replace")))
+        words = " ".join(str(point + self.min_token) if point < CODE_POINTS else "…" for point in points[:most])
+        return words if len(points) <= most else f"{words} … ({len(points)} levels in all)"
+
+    def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> "PretrainedActionTokenizer":
+        front = CodePointQuantizer(quantizer, self.min_token)
+        cells = CodePointTokenizer(self._text, self.min_token, front.trained_points)
+        return PretrainedActionTokenizer(front, cells, EncoderSettings.model_validate(encoder))
+
+
+class CodePointQuantizer(Quantizer):
+    """`quantizer=fast`, with the vocabulary's alphabet in place of the one that was fitted."""
+
+    def __init__(self, state: Bundle, min_token: int) -> None:
+        super().__init__(state)
+        if self.layout.columns > 1 or self.line or self.code:
+            raise InputError("The quantizer does not fit the tokenizer's alphabet. Restore the run folder from a copy.")
+        self._min_token, self._has_warned = min_token, False
+        first = int(state.arrays["low"][0]) - min_token
+        # If training needed no jump, all its levels lie here.
+        self.trained_points = range(max(first, 0), min(first + int(self.ordinary_bins[0]), CODE_POINTS))
+        self.ordinary_bins = np.array([CODE_POINTS])
+        self.alphabet = native.Alphabet([min_token], [CODE_POINTS], 0)
+        self.bins = self.ordinary_bins + native.JUMP_DIGITS
+
+    def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
+        levels, residuals = super().levels(chunks)
+        if (highest := levels.max()) >= CODE_POINTS + self._min_token:
+            raise InputError(
+                f"A chunk has the level {highest}, which FAST cannot spell: it lies far outside the training data. "
+                "Check its units, or use tokenizer=flat_bpe."
+            )
+        if (lowest := levels.min()) < self._min_token and not self._has_warned:
+            self._has_warned = True
+            message = "A chunk has the level %d. FAST's recipe raises all below %d to that, so it decodes far off."
+            log.warning(message, lowest, self._min_token)
+        return np.maximum(levels, self._min_token), residuals
+
+    def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
+        """It holds for the chunks with no level that was raised."""
+        is_kept = super().levels(chunks)[0].reshape(len(chunks.ends), -1).min(axis=1) >= self._min_token
+        return super().broken_promise(error * is_kept.repeat(self.layout.chunk)[:, None], chunks, slack)
+
+
+class PretrainedActionTokenizer(ActionTokenizer):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.cells.behind, (self.quantizer.state, self.encoder.model_dump())
