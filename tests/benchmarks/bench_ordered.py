@@ -1,28 +1,21 @@
-"""The preset `policy` beside the FAST recipe, at FAST's mean length: errors, latency, and what a policy learns.
-
-As a command it takes the parts to run, of `errors` and the names in POLICIES; the default is all.
-"""
+"""The preset `policy` beside the FAST recipe, at FAST's mean length: errors and latency. See bench_probe.py too."""
 
 import math
 import statistics
-import sys
 import tempfile
 import time
 
 import numpy as np
 from bench_actions import as_npz, latencies
 from corpora import generated_actions
-from harness import is_installed, print_table, print_target, real_data
+from harness import print_table, print_target, real_data
 from yardstick import fast
 
 import tokexp
 
 # Steps in a chunk. The recipe was chosen on the first group, and not on the second.
-TUNED_ON = {"pusht.npz": 10, "g1.npz": 30, "aloha_insertion.npz": 50}
-UNSEEN = {"dobot_lerobot_v2": 10, "so101_csv": 30}
-# The data with observations, and the seeds.
-POLICIES = {"pusht_state.npz": (10, 3), "g1_lerobot_v2": (30, 1), "aloha_insertion.npz": (50, 1)}
-EPISODES = 200
+TUNED_ON = {"pusht.npz": 10, "g1.npz": 30, "aloha_insertion.npz": 50, "dobot_lerobot_v2": 10}
+UNSEEN = {"so101_csv": 30}
 UNLIKE = {
     "as recorded": lambda moves: moves,
     "twice as large": lambda moves: 2 * moves,
@@ -111,44 +104,5 @@ def compare_errors():
     print_target("median ms to decode a chunk, worst set", decode, at_most=0.2)
 
 
-def learn(path, chunk, seeds):
-    """For each tokenizer, the yardstick's results by seed."""
-    from yardstick import policy
-
-    data = policy.load(path, chunk)
-    theirs = train_fast(data.fit, chunk)
-    tokens = statistics.fmean(map(len, theirs.encode_batch(data.test.chunks, context=data.test.context)))
-    tokenizers = {"policy": train_ordered(data.fit, chunk, tokens), "FAST": theirs}
-    results = {
-        name: [policy.judge(data, one, seed, EPISODES) for seed in range(seeds)] for name, one in tokenizers.items()
-    }
-    keys = list(results["FAST"][0])
-    rows = [[name, seed, *one.values()] for name, runs in results.items() for seed, one in enumerate(runs)]
-    print_table(f"The yardstick's policy on {path.name}", ["tokenizer", "seed", *keys], rows)
-    return {name: {key: statistics.fmean(one[key] for one in runs) for key in keys} for name, runs in results.items()}
-
-
-def compare_policies(names):
-    ratios = []
-    for name in names:
-        if not (path := real_data(f"actions/{name}")) or ("pusht" in name and not is_installed("gym_pusht")):
-            continue
-        ours, theirs = learn(path, *POLICIES[name]).values()
-        if "score" in ours:
-            print_target("Push-T score above FAST's", ours["score"] - theirs["score"], at_least=0.03)
-        else:
-            ratios.append(ours["error"] / theirs["error"])
-    if ratios:
-        print_target("policy error below FAST's, geometric mean", 1 - statistics.geometric_mean(ratios), at_least=0.4)
-
-
-def main():
-    parts = sys.argv[1:] or ["errors", *POLICIES]
-    if "errors" in parts:
-        compare_errors()
-    if (names := [name for name in POLICIES if name in parts]) and is_installed("torch"):
-        compare_policies(names)
-
-
 if __name__ == "__main__":
-    main()
+    compare_errors()

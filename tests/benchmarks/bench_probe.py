@@ -1,14 +1,18 @@
 """Whether the probe ranks tokenizers as another policy does, as it does itself with more budget, and in closed loop.
+The same runs show what that other policy, the yardstick, learns from the preset `policy`.
 
-All of it takes about an hour on one core. With --keep FOLDER it goes on where it stopped; empty that folder when the
+All of it takes over an hour on one core. With --keep FOLDER it goes on where it stopped; empty that folder when the
 probe changes. Name parts to run only those.
 """
 
 import argparse
 import json
+import math
 import shutil
+import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +21,7 @@ from harness import is_installed, print_table, print_target, real_data
 from scipy.stats import spearmanr
 
 import tokexp
+from tokexp.actions.corpus import Episodes
 from tokexp.compose import make_settings
 from tokexp.pipeline.job import run_job
 from tokexp.probing.options import ProbeOptions
@@ -38,10 +43,11 @@ TOKENIZERS = {
     "set-dct-3": SETS | {"quantizer": "dct", SCALE: 3},
     "set-delta-0.1": SETS | {"quantizer": "delta", TOLERANCE: 0.1},
     "flat-uniform-0.15": FLAT | {"quantizer": "uniform", TOLERANCE: 0.15, STREAM: "by_dimension"},
-    "flat-delta-0.1": FLAT | {"quantizer": "delta", TOLERANCE: 0.1, STREAM: "by_step"},
+    "policy": {"experiment": "policy"},  # at FAST's mean length
 }
 # The probe's model and budget were chosen on G1 and Push-T, and never on ALOHA.
 ROBOTS = {"g1": ("g1_lerobot_v2", 30), "aloha": ("aloha_insertion.npz", 50), "pusht": ("pusht_state.npz", 10)}
+YARDSTICK_SEEDS, YARDSTICK_EPISODES = 3, 200  # on Push-T
 TEXT_PATTERNS = {"gpt2": "gpt2", "cl100k": "cl100k", "spaces": r" ?\S+|\s+"}
 TEXT_VOCABULARIES, TEXT_SIZES, TEXT_UPDATES = (384, 768, 1536, 3072), (32, 96), 300
 
@@ -89,15 +95,20 @@ class Robot:
     def probe(self, name, suffix="", keys=None):
         files = {"data.path": str(self.folder / "train.npz"), "data.test_path": str(self.folder / "test.npz")}
         data = {"data": "actions", "data.chunk": self.chunk, "data.stride": self.chunk // 5, "vocab_size": 1024}
+        if name == "policy":
+            length = self.probe("fast-10")["test/whole_tokens_per_step"] * self.chunk
+            data["quantizer.tokens"] = max(math.ceil(length), 8)
         return probed(self.folder / f"{name}{suffix}", data | files | TOKENIZERS[name] | (keys or {}))
 
-    def yardstick(self, name):
+    def yardstick(self, name, seed=0):
         from yardstick import policy
 
         def work():
-            return policy.judge(policy.load(self.path, self.chunk), tokexp.load(self.folder / name, threads=1))
+            tokenizer = tokexp.load(self.folder / name, threads=1)
+            return policy.judge(policy.load(self.path, self.chunk), tokenizer, seed, YARDSTICK_EPISODES)
 
-        return kept(self.folder / f"{name}-yardstick.json", work)
+        self.probe(name)
+        return kept(self.folder / f"{name}-yardstick{seed or ''}.json", work)
 
 
 def correlation(rows, first, second):
@@ -122,6 +133,61 @@ def beside_yardstick(robot):
     print_target(f"{robot.name}, CPU seconds of a job with one seed for FAST", rows[0][-1], at_most=60)
 
 
+def what_policy_teaches(folder):
+    """The yardstick on the preset `policy` and on FAST."""
+    robots = [Robot(name, folder) for name in ("g1", "aloha") if real_data(f"actions/{ROBOTS[name][0]}")]
+    if ratios := [robot.yardstick("policy")["error"] / robot.yardstick("fast-10")["error"] for robot in robots]:
+        print_target("policy's error below FAST's, geometric mean", 1 - statistics.geometric_mean(ratios), at_least=0.4)
+
+
+def pusht_by_yardstick(robot):
+    rows = [
+        [name, *(robot.yardstick(name, seed)["score"] for seed in range(YARDSTICK_SEEDS))]
+        for name in ("policy", "fast-10")
+    ]
+    print_table(f"The yardstick's Push-T score, {YARDSTICK_EPISODES} episodes", ["seed", *range(YARDSTICK_SEEDS)], rows)
+    ours, theirs = (statistics.fmean(row[1:]) for row in rows)
+    print_target("Push-T, policy's lead over FAST by the yardstick", ours - theirs, at_least=0.03)
+
+
+def control(robot):
+    """With the ids shuffled between chunks there is nothing to learn from an observation."""
+    from tokexp.actions.probe import scores
+    from tokexp.actions.probe.acting import Actor
+    from tokexp.actions.probe.environment import Environment
+    from tokexp.actions.probe.examples import draw_examples
+    from tokexp.actions.probe.learning import train_policy
+    from tokexp.probing.batches import take
+    from tokexp.probing.training import repeatable
+
+    def side(name, count):
+        with np.load(robot.folder / f"{name}.npz") as arrays:
+            episodes = Episodes(arrays["actions"], arrays["episode_ends"], observation=arrays.get("state"))
+        examples = draw_examples(episodes, tokenizer, Environment(), count)
+        return examples, tokenizer.encode_chunks(examples.chunks)
+
+    def error(examples, sequences):
+        with repeatable(0):
+            policy, _ = train_policy((examples, sequences), held_out, tokenizer.vocab_size, ProbeOptions(), 0, "")
+            chunks = Actor(policy, tokenizer, -np.inf, np.inf).act(test.features, test.context, test.active)
+        return float(scores.distance(chunks, test.values, test, tokenizer.quantizer.unit).mean())
+
+    def work():
+        blind = replace(train, features=0 * train.features)
+        shuffled = take(ids, np.random.default_rng(0).permutation(len(ids)))
+        return {"as it is": error(train, ids), "no observation": error(blind, ids), "shuffled": error(train, shuffled)}
+
+    robot.probe("policy")
+    tokenizer = tokexp.load(robot.folder / "policy", threads=1)
+    (train, ids), held_out = side("train", 6400), side("test", 512)
+    test = held_out[0]
+    errors = kept(robot.folder / "control.json", work)
+    print_table(f"{robot.name}: the control, with policy's ids", list(errors), [errors.values()])
+    print_target(
+        "error with shuffled ids over a blind probe's", errors["shuffled"] / errors["no observation"], at_least=0.95
+    )
+
+
 def beside_ten_times(robot):
     more = {"probe.updates": 10 * ProbeOptions().updates}
     rows = [[n, robot.probe(n)["probe/error"], robot.probe(n, "-10x", more)["probe/error"]] for n in TOKENIZERS]
@@ -129,13 +195,15 @@ def beside_ten_times(robot):
     print_target(f"{robot.name}, rank correlation between the budgets", correlation(rows, 1, 2), at_least=0.8)
 
 
-def in_closed_loop(folder):
-    if not (real_data(f"actions/{ROBOTS['pusht'][0]}") and is_installed("gym_pusht")):
-        return
-    robot, metrics = Robot("pusht", folder), ("score", "score_stderr", "error", "still_share")
+def has_pusht():
+    return real_data(f"actions/{ROBOTS['pusht'][0]}") and is_installed("gym_pusht")
+
+
+def in_closed_loop(robot):
+    metrics = ("score", "score_stderr", "error", "still_share")
     keys = {"probe.env": "gym_pusht/PushT-v0", "probe.seeds": ProbeOptions().seeds}
-    names = ("fast-10", "bounded-0.08")
-    rows = [[name, *(robot.probe(name, keys=keys)[f"probe/{metric}"] for metric in metrics)] for name in names]
+    names = ("fast-10", "bounded-0.08", "policy")
+    rows = [[name, *(robot.probe(name, "-closed", keys)[f"probe/{metric}"] for metric in metrics)] for name in names]
     print_table("Push-T in closed loop, at the default budget", ["tokenizer", *metrics], rows)
     print_target("Push-T, FAST's score", rows[0][1], at_least=0.8)
     print_target("Push-T, FAST's lead over bounded", rows[0][1] - rows[1][1], at_least=0.15)
@@ -157,7 +225,10 @@ def text_by_size(folder):
 PARTS = {
     "g1": lambda folder: beside_yardstick(Robot("g1", folder)),
     "aloha": lambda folder: real_data(f"actions/{ROBOTS['aloha'][0]}") and beside_yardstick(Robot("aloha", folder)),
-    "pusht": in_closed_loop,
+    "policy": what_policy_teaches,
+    "policy-pusht": lambda folder: has_pusht() and pusht_by_yardstick(Robot("pusht", folder)),
+    "pusht": lambda folder: has_pusht() and in_closed_loop(Robot("pusht", folder)),
+    "control": lambda folder: control(Robot("g1", folder)),
     "text": text_by_size,
     "budget": lambda folder: beside_ten_times(Robot("g1", folder)),
 }

@@ -25,6 +25,7 @@ _PATTERN_AXES, _VECTOR_AXES = 64, 8
 _LEVELS = 25  # on each side of zero, at a scalar place
 _KNEE = 0.3  # levels lie evenly up to this share of the median size, and in a fixed ratio beyond
 _STRETCH = 1.25  # the most by which a centre passes the largest that a training chunk takes at its place
+_SMOOTH_SHARE = 0.75  # of the squared moves, that the scalar places can say
 _ROUNDS = 3
 
 
@@ -45,7 +46,11 @@ def fit_codebook(moves: Floats, places: int, alphabet: int, trial: Trial) -> Cod
     """`moves` is a sample of [chunks, steps, D]."""
     spare = max(places - (trial.needed or places), 0)
     growth = _Growth(moves, places, sample_size(moves[0].size))
-    axes, centres = zip(*growth.places(_scalar_places(places, spare), trial.has_patterns, alphabet), strict=True)
+    scalars = _scalar_places(places, spare)
+    # On jerky motion the first components say little, and taking them away blurs the shapes that patterns find.
+    if trial.has_patterns and trial.needed is None and growth.share_of(scalars) < _SMOOTH_SHARE:
+        scalars = 0
+    axes, centres = zip(*growth.places(scalars, trial.has_patterns, alphabet), strict=True)
     widths = np.array([len(one) for one in axes], float)
     return Codebook(growth.basis, widths, np.concatenate(axes), np.concatenate([one.T for one in centres]))
 
@@ -104,6 +109,10 @@ class _Growth:
         self._teaches_patterns = np.concatenate([np.arange(len(moves)), originals]) * 12 // len(moves) % 3 != 1
         self.basis = self._span(ticks, min(max(4 * places, 96), 384))  # no id can say much of more components
         self._residual = np.rint(ticks @ self.basis.T)
+
+    def share_of(self, components: int) -> float:
+        energies = (self._residual**2).sum(axis=0)
+        return float(energies[:components].sum() / max(energies.sum(), 1))
 
     def places(self, scalars: int, has_patterns: bool, alphabet: int) -> Iterator[tuple[Floats, Floats]]:
         """The [axes, rank] and the centres [pairs, axes] of each place."""
