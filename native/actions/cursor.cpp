@@ -164,10 +164,31 @@ void Cursors::push(Span<const Token> tokens) {
   }
 }
 
+IdSequences Cursors::mended(Span<const Token> ids, Span<const int64_t> ends, Span<const float> scores) const {
+  if (ends.size != each_.size() || scores.size != static_cast<size_t>(vocab_size())) {
+    refuse("Mending takes ", each_.size(), " sequences and ", vocab_size(), " scores.");
+  }
+  IdSequences whole;
+  size_t start = 0;
+  for (Cursor cursor : each_) {
+    const auto end = static_cast<size_t>(ends[whole.ends.size()]);
+    if (end < start || end > ids.size) refuse("The ends do not fit the ids.");
+    for (size_t index = start; !cursor.is_done(); ++index) {
+      const bool is_allowed = index < end && cursor.objection(ids[index]).empty();
+      whole.ids.push_back(is_allowed ? ids[index] : cursor.best(scores));
+      cursor.push(whole.ids.back());
+    }
+    whole.ends.push_back(static_cast<int64_t>(whole.ids.size()));
+    start = end;
+  }
+  return whole;
+}
+
 Cursors Cursors::select(Span<const int64_t> indices) const {
   std::vector<Cursor> chosen;
   for (const int64_t index : indices) {
-    if (static_cast<size_t>(index) >= each_.size()) refuse("There is no sequence ", index, " among ", each_.size(), ".");
+    if (static_cast<size_t>(index) >= each_.size())
+      refuse("There is no sequence ", index, " among ", each_.size(), ".");
     chosen.push_back(each_[static_cast<size_t>(index)]);
   }
   return Cursors(std::move(chosen));

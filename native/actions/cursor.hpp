@@ -29,8 +29,8 @@ class Cursor {
   int64_t size() const { return steps_ * static_cast<int64_t>(columns_.size()); }
   void allowed(Span<bool> mask) const;
   Token best(Span<const float> scores) const;  // the first allowed token with the highest score; 0 once it is done
-  std::string objection(Token token) const;  // empty if it is allowed
-  void push(Token token);                    // refuses one that is not allowed, and is then unchanged
+  std::string objection(Token token) const;    // empty if it is allowed
+  void push(Token token);                      // refuses one that is not allowed, and is then unchanged
 
  private:
   struct Row {
@@ -65,6 +65,8 @@ class Cursors {
   void allowed(Span<bool> masks) const;
   std::vector<Token> best(Span<const float> scores) const;
   void push(Span<const Token> tokens);  // all or none; a sequence that is whole ignores its token
+  // Whole sequences from these: the best allowed token takes the place of one that is not allowed, or is missing.
+  IdSequences mended(Span<const Token> ids, Span<const int64_t> ends, Span<const float> scores) const;
   Cursors select(Span<const int64_t> indices) const;
 
  private:

@@ -92,6 +92,10 @@ void bind(py::module_ module) {
       .def("sizes", [](const Cursors& self) { return of_each(self, &Cursor::size); })
       .def("push", [](Cursors& self, const Array<Token>& ids) { self.push(view(ids)); })
       .def("best", [](const Cursors& self, const Array<float>& scores) { return to_array(self.best(view(scores))); })
+      .def("mended",
+           [](const Cursors& self, const Array<Token>& ids, const Array<int64_t>& ends, const Array<float>& scores) {
+             return to_tuple(self.mended(view(ids), view(ends), view(scores)));
+           })
       .def("select", [](const Cursors& self, const Array<int64_t>& indices) { return self.select(view(indices)); })
       .def("allowed", [](const Cursors& self) {
         Array<bool> masks({static_cast<py::ssize_t>(self.each().size()), py::ssize_t{self.vocab_size()}});

@@ -8,7 +8,7 @@ from reference import actions as twin
 from support.actions import CHUNK, FAMILIES, QUANTIZERS, trained, unseen_chunks
 from tokexp._native import actions as native
 from tokexp.actions.sampling import Cursor, Placement
-from tokexp.corpus import ends_of
+from tokexp.corpus import IdSequences, ends_of
 from tokexp.errors import InputError
 
 
@@ -191,3 +191,17 @@ def test_a_placement_may_descend_as_in_pi0_fast_or_take_any_order():
     for call in (lambda: Placement([5, 3, 5], 10), lambda: Placement.descending(8, 10, skip=3)):
         with pytest.raises(InputError):
             call()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_mending_keeps_each_allowed_id_and_takes_the_best_for_the_others(family):
+    tokenizer, rng = trained("delta", family), np.random.default_rng(0)
+    scores = rng.permutation(tokenizer.vocab_size)
+    broken = [rng.integers(tokenizer.vocab_size, size=length).tolist() for length in (0, 1, 5, 90)]
+    mended = tokenizer.cursors(len(broken), CHUNK).mended(IdSequences.from_lists(broken), scores)
+    for wanted, got in zip(broken, mended.to_lists(), strict=True):
+        ids = []
+        while (allowed := tokenizer.allowed_next(ids, CHUNK)).any():
+            is_kept = len(ids) < len(wanted) and allowed[wanted[len(ids)]]
+            ids.append(wanted[len(ids)] if is_kept else np.where(allowed, scores, -1).argmax())
+        assert got == ids

@@ -169,8 +169,8 @@ def control(robot):
     def error(examples, sequences):
         with repeatable(0):
             policy, _ = train_policy((examples, sequences), held_out, tokenizer.vocab_size, ProbeOptions(), 0, "")
-            chunks = Actor(policy, tokenizer, -np.inf, np.inf).act(test.features, test.context, test.active)
-        return float(scores.distance(chunks, test.values, test, tokenizer.quantizer.unit).mean())
+            chunks = Actor(policy, tokenizer).act(test.features, test.context, test.active)
+        return float(scores.distance(chunks, test.values, test, tokenizer.quantizer.apart).mean())
 
     def work():
         blind = replace(train, features=0 * train.features)

@@ -10,6 +10,7 @@ from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.options import StepData
 from tokexp.actions.quantizers.chunks import Cuts, Floats, chunk_cells, places_in
+from tokexp.actions.robustness import robustness
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
 from tokexp.corpus import lengths_of
@@ -70,6 +71,7 @@ def evaluate_actions(tokenizer: Tokenizer, episodes: Episodes, settings: Setting
     metrics |= {"escapes": jumps} | errors.overall("") | errors.by_dimension(quantizer.unit)
     if quantizer.chunk is not None:
         metrics |= whole_errors.overall("whole_")
+    metrics |= robustness(tokenizer, episodes, tally.counts)
     sample = _sample(tokenizer.cells, tally, episodes.names, quantizer.width)
     sample["trajectory"] = {"input": _plain(episodes.values[:shown]), "decoded": _plain(opening)}
     return Evaluation(tally, metrics, sample)

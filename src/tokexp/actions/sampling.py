@@ -121,6 +121,13 @@ class Cursors:
         """An id for each sequence; a whole one ignores it. If one is not allowed, nothing changes."""
         self._state.push(_id_array(ids))
 
+    def mended(self, sequences: IdSequences, scores: NDArray[Any]) -> IdSequences:
+        """The rest of each sequence, made whole. The cursors stay where they are.
+
+        The allowed id with the highest of `scores` [vocabulary] stands in for one that is forbidden or missing.
+        """
+        return IdSequences(*self._state.mended(sequences.ids, sequences.ends, scores.astype(np.float32)))
+
     def select(self, indices: Sequence[int] | NDArray[np.int64]) -> "Cursors":
         """Copies of these sequences: the survivors of a beam search, or those that are not yet whole."""
         return Cursors(self._state.select(_id_array(indices).astype(np.int64)))

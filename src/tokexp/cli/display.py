@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Metrics of the held-out split, or of the training split where there is none.
 _HEADLINES = ("tokens", "compression", "tokens_per_step", "bytes_per_token", "max_error")
+_REFERENCES = ("probe/hold_error", "probe/regression_error")
 _SCREEN_ROWS = 30
 _APPROXIMATE = "The bias is an approximation: the parents of a Set-BPE rule need not be neighbours in the ids."
 
@@ -23,7 +24,7 @@ def print_run(folder: Path) -> None:
     metrics, goal = run.metrics, run.settings.goal
     names = ["train/vocab_size", *_headline_names(metrics), "analysis/windowed", "analysis/filtered", "analysis/oov"]
     names += ["analysis/bias", "analysis/bias_reason", "train/seconds", "train/threads"]
-    for name in dict.fromkeys([*names, *run.directions, *goal.metrics, *run.warnings]):
+    for name in dict.fromkeys([*names, *run.directions, *_REFERENCES, *goal.metrics, *run.warnings]):
         if metrics.get(name) is not None or name in (*goal.metrics, *run.warnings):
             warning = f"  warning: {run.warnings[name]}" if name in run.warnings else ""
             print(f"{name:<22} {_with_error(run, name) or 'no such metric'}{warning}")
@@ -75,7 +76,7 @@ def conclude_sweep(folder: Path) -> int:
     present = {name: value for run in runs for name, value in run.metrics.items() if value is not None}
     names = [metric for dataset in study.datasets for metric in dataset.goal.metrics if metric != RATE]
     names += [*_headline_names(present), "analysis/bias", *(name for run in runs for name in run.directions)]
-    names = [name for name in dict.fromkeys(names) if name in present and name != "train/seconds"]
+    names = [name for name in dict.fromkeys([*names, *_REFERENCES]) if name in present and name != "train/seconds"]
     rows = []
     for run in runs:
         values = flatten(run.settings)

@@ -46,10 +46,8 @@ def test_shuffled_ids_do_no_better_than_no_observation():
             options = ProbeOptions(updates=100, size=32)
             policy, _ = train_policy((examples, sequences), held_out, tokenizer.vocab_size, options, 0, "")
             # Sampled, since which of many equally likely chunks a greedy policy settles on is luck.
-            chunks = Actor(policy, tokenizer, -9, 9).act(
-                test.features, test.context, test.active, np.random.default_rng(0)
-            )
-        return scores.distance(chunks, test.values, test, tokenizer.quantizer.unit).mean()
+            chunks = Actor(policy, tokenizer).act(test.features, test.context, test.active, np.random.default_rng(0))
+        return scores.distance(chunks, test.values, test, tokenizer.quantizer.apart).mean()
 
     blind = error(replace(train, features=0 * train.features), ids)
     shuffled = error(train, take(ids, np.random.default_rng(0).permutation(len(ids))))
@@ -89,9 +87,13 @@ def test_scores_leave_out_padding_and_absent_dimensions():
     values = np.array([[0, np.nan], [2, np.nan], [4, np.nan], *[[1, 1]] * STEPS])
     episodes, unit = Episodes(values, np.array([3, 8])), np.array([2.0, 1.0])
     examples = draw_examples(episodes, fitted(ramps(0, 20), vocab_size=200), Environment(), 9)
+
+    def apart(one, other):
+        return (one - other) / unit
+
     true, held = examples.values, np.repeat(examples.last, STEPS, axis=1)
-    assert scores.distance(held, true, examples, unit) == pytest.approx([np.sqrt(5 / 3), 0])
-    assert scores.energy(true + unit, true - unit, examples, unit) == pytest.approx([0, 0])
-    assert scores.energy(true + unit, true + unit, examples, unit) == pytest.approx([1, 1])
-    assert scores.stands_still(held + 1, examples, unit).tolist() == [True, False]
-    assert not scores.stands_still(true / 2, examples, unit).any()
+    assert scores.distance(held, true, examples, apart) == pytest.approx([np.sqrt(5 / 3), 0])
+    assert scores.energy(true + unit, true - unit, examples, apart) == pytest.approx([0, 0])
+    assert scores.energy(true + unit, true + unit, examples, apart) == pytest.approx([1, 1])
+    assert scores.stands_still(held + 1, examples, apart).tolist() == [True, False]
+    assert not scores.stands_still(true / 2, examples, apart).any()

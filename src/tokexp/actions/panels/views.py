@@ -1,6 +1,7 @@
 """How the report shows actions and cells."""
 
 from tokexp.actions.panels.distortion import rate_distortion
+from tokexp.actions.panels.learning import learning
 from tokexp.actions.panels.samples import sample_panels
 from tokexp.report.answer import SAME_ERROR
 from tokexp.report.results import Dataset
@@ -27,6 +28,6 @@ ACTIONS = View(
     errors=[Figure("rmse", "RMSE"), Figure("max_error", "largest error")],
     error_note="Errors are in normalised units.",
     caveats=_caveats,
-    sections=[rate_distortion],
+    sections=[learning, rate_distortion],
     sample_panels=sample_panels,
 )

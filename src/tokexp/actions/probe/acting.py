@@ -18,20 +18,18 @@ _MOST_LOGITS = 2**21
 class Actor:
     policy: Policy
     tokenizer: ActionTokenizer
-    low: Floats  # the range of the training actions, which stands for a robot's limits
-    high: Floats
 
     def act(
         self, features: Floats, context: Floats, active: NDArray[np.bool_], rng: np.random.Generator | None = None
     ) -> Floats:
-        """[chunks, steps, D]: greedy, or sampled with `rng`."""
+        """[chunks, steps, D]: greedy, or sampled with `rng`. The training range stands for a robot's limits."""
         tokenizer, size = self.tokenizer, max(_MOST_LOGITS // self.tokenizer.vocab_size, 1)
         parts = []
         for rows in (slice(start, start + size) for start in range(0, len(features), size)):
             sequences = generate(self.policy, tokenizer, features[rows], active[rows], rng)
             values, _ = tokenizer.decode_chunks(sequences, context[rows], active[rows])
             parts.append(values.reshape(len(sequences), -1, active.shape[1]))
-        return np.asarray(np.concatenate(parts).clip(self.low, self.high))
+        return tokenizer.quantizer.dimensions.within_range(np.concatenate(parts))
 
 
 @torch.no_grad()

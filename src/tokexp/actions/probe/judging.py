@@ -17,6 +17,7 @@ from tokexp.actions.probe.learning import batch_size, train_policy, train_regres
 from tokexp.actions.probe.options import PolicyOptions
 from tokexp.actions.probe.worlds import Worlds
 from tokexp.actions.quantizers.chunks import Floats
+from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import SETS, Metrics
 from tokexp.measure import CURVE, Measured, MeasureInput
@@ -34,17 +35,16 @@ def run_probe(given: MeasureInput) -> Measured:
     tokenizer, options, episodes = given.tokenizer, PolicyOptions.of(given.settings), given.split.train
     assert isinstance(tokenizer, ActionTokenizer) and tokenizer.quantizer.chunk
     find_device(options.device)
-    environment, unit = find_environment(options.env), tokenizer.quantizer.unit
+    environment, quantizer = find_environment(options.env), tokenizer.quantizer
     if options.env:
         check_fit(environment, episodes)
-    seen = options.updates * batch_size(tokenizer.quantizer.chunk, len(unit))
+    seen = options.updates * batch_size(tokenizer.quantizer.chunk, quantizer.width)
     train = draw_examples(episodes, tokenizer, environment, seen // _PASSES)
     test = draw_examples(held_out(given.split), tokenizer, environment, _HELD_OUT_CHUNKS)
-    judges = {"": _Judge(test, unit)}
+    judges = {"": _Judge(test, quantizer)}
     for name, own in given.split.sets.items():
-        judges[f"{SETS}/{name}/"] = _Judge(draw_examples(own, tokenizer, environment, _HELD_OUT_CHUNKS), unit)
+        judges[f"{SETS}/{name}/"] = _Judge(draw_examples(own, tokenizer, environment, _HELD_OUT_CHUNKS), quantizer)
     coded = [(examples, tokenizer.encode_chunks(examples.chunks)) for examples in (train, test)]
-    low, high = np.fmin.reduce(episodes.values), np.fmax.reduce(episodes.values)
 
     curves, rewards = [], []
     with ExitStack() as stack:
@@ -54,10 +54,10 @@ def run_probe(given: MeasureInput) -> Measured:
             with repeatable(seed):
                 policy, curve = train_policy(coded[0], coded[1], tokenizer.vocab_size, options, seed, f"probe {number}")
             with repeatable(seed):  # anew, or the regression's start would follow the vocabulary's size
-                regression = train_regression(train, unit, options, seed, f"regression {number}")
-                actor = Actor(policy, tokenizer, low, high)
+                regression = train_regression(train, quantizer, options, seed, f"regression {number}")
+                actor = Actor(policy, tokenizer)
                 for judge in judges.values():
-                    judge.add(actor, regression(judge.test).clip(low, high), np.random.default_rng(seed))
+                    judge.add(actor, regression(judge.test), np.random.default_rng(seed))
                 if worlds:
                     starts = range(seed, seed + options.episodes)
                     rewards.append(best_rewards(actor, environment, worlds, starts))
@@ -72,36 +72,36 @@ def run_probe(given: MeasureInput) -> Measured:
 class _Judge:
     """One held-out set, and what each seed's models made of its chunks."""
 
-    def __init__(self, test: Examples, unit: Floats) -> None:
-        self.test, self._unit = test, unit
+    def __init__(self, test: Examples, quantizer: Quantizer) -> None:
+        self.test, self._unit, self._apart = test, quantizer.unit, quantizer.apart
         self._sampled = test[:: -(-len(test) // _SAMPLED_CHUNKS)]
         self._by_seed: dict[str, list[Any]] = defaultdict(list)
         self._first: dict[str, Floats] = {}
 
     def add(self, actor: Actor, regressed: Floats, rng: np.random.Generator) -> None:
-        test, some, unit = self.test, self._sampled, self._unit
+        test, some, apart = self.test, self._sampled, self._apart
         greedy = actor.act(test.features, test.context, test.active)
         samples = [actor.act(some.features, some.context, some.active, rng) for _ in range(2)]
-        self._by_seed["error"].append(scores.distance(greedy, test.values, test, unit))
-        self._by_seed["regression_error"].append(scores.distance(regressed, test.values, test, unit))
-        self._by_seed["energy"].append(scores.energy(samples[0], samples[1], some, unit))
-        self._by_seed["still_share"].append(scores.stands_still(greedy, test, unit))
+        self._by_seed["error"].append(scores.distance(greedy, test.values, test, apart))
+        self._by_seed["regression_error"].append(scores.distance(regressed, test.values, test, apart))
+        self._by_seed["energy"].append(scores.energy(samples[0], samples[1], some, apart))
+        self._by_seed["still_share"].append(scores.stands_still(greedy, test, apart))
         self._first = self._first or {"probe": greedy, "regression": regressed}
 
     def metrics(self) -> Metrics:
         test, by_seed = self.test, self._by_seed
         return {
             **with_stderr("error", by_seed["error"], test.episode),
-            **with_stderr("hold_error", scores.distance(test.last, test.values, test, self._unit), test.episode),
+            **with_stderr("hold_error", scores.distance(test.last, test.values, test, self._apart), test.episode),
             **with_stderr("regression_error", by_seed["regression_error"], test.episode),
             **with_stderr("energy", by_seed["energy"], self._sampled.episode),
-            **with_stderr("still_share", by_seed["still_share"], test.episode, scores.moves(test, self._unit)),
+            **with_stderr("still_share", by_seed["still_share"], test.episode, scores.moves(test, self._apart)),
         }
 
     def typical_chunk(self, named: Episodes) -> pl.DataFrame:
         """The one that moves more than three in four do. The data alone picks it, so every job shows the same."""
         test = self.test
-        row = np.argsort(scores.distance(test.last, test.values, test, self._unit), kind="stable")[len(test) * 3 // 4]
+        row = np.argsort(scores.distance(test.last, test.values, test, self._apart), kind="stable")[len(test) * 3 // 4]
         steps, dimensions = np.nonzero(test.counted[row])
         names = np.array(named.names or [f"d{dimension}" for dimension in range(len(self._unit))])
         columns = {"step": test.first[row] + steps, "dimension": dimensions, "name": names[dimensions]}

@@ -10,6 +10,7 @@ from torch import Tensor
 from tokexp.actions.probe.examples import Examples
 from tokexp.actions.probe.models import Policy, regressor
 from tokexp.actions.quantizers.chunks import Floats
+from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.corpus import IdSequences, lengths_of
 from tokexp.probing.batches import affordable, take
 from tokexp.probing.options import ProbeOptions
@@ -64,12 +65,12 @@ def train_policy(
 
 
 def train_regression(
-    train: Examples, unit: Floats, options: ProbeOptions, seed: int, label: str
+    train: Examples, quantizer: Quantizer, options: ProbeOptions, seed: int, label: str
 ) -> Callable[[Examples], Floats]:
     """A model with no tokens, from examples to their chunks. Its loss is the very error that is reported."""
     device, batches = find_device(options.device), _batches(train, seed)
     counted = train.counted.reshape(len(train), -1)
-    moves = np.where(counted, ((train.values - train.last) / unit).reshape(counted.shape), 0).astype(np.float32)
+    moves = np.where(counted, quantizer.apart(train.values, train.last).reshape(counted.shape), 0).astype(np.float32)
     scale = float(np.sqrt(np.square(moves).mean()))
     model = regressor(train.features, moves.shape[1], options.size).to(device)
 
@@ -81,7 +82,8 @@ def train_regression(
 
     def predict(test: Examples) -> Floats:
         with torch.no_grad():
-            return np.asarray(test.last + scale * unit * model(test.features).cpu().numpy().reshape(test.values.shape))
+            predicted = model(test.features).cpu().numpy().reshape(test.values.shape)
+        return quantizer.dimensions.within_range(test.last + scale * quantizer.unit * predicted)
 
     fit(model, losses, options, label)
     return predict

@@ -58,5 +58,9 @@ def _chunk_panel(job: Job) -> Panel:
 
 
 PROBE = Measure(
-    _run, better={"score": "max", "error": "min"}, environment=_circumstances, check=require_torch, panels=_panels
+    _run,
+    better={"score": "max", "error": "min", "still_share": "min"},
+    environment=_circumstances,
+    check=require_torch,
+    panels=_panels,
 )

@@ -1,40 +1,38 @@
 """Figures for each chunk, in normalised units. Padding and absent dimensions do not count."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.actions import motion
 from tokexp.actions.probe.examples import Examples
 from tokexp.actions.quantizers.chunks import Floats
 
-_MOVING = 0.1  # the travel from which a chunk moves
-_STILL = 0.1  # a prediction stands still if it travels less than this share of the true chunk's travel
+Apart = Callable[[Floats, Floats], Floats]  # as `Quantizer.apart`
 
 
-def distance(one: Floats, other: Floats, examples: Examples, unit: Floats) -> Floats:
+def distance(one: Floats, other: Floats, examples: Examples, apart: Apart) -> Floats:
     """The RMSE."""
-    return np.asarray(np.sqrt(np.mean(((one - other) / unit) ** 2, axis=(1, 2), where=examples.counted)))
+    return np.asarray(np.sqrt(np.mean(apart(one, other) ** 2, axis=(1, 2), where=examples.counted)))
 
 
-def energy(first: Floats, second: Floats, examples: Examples, unit: Floats) -> Floats:
+def energy(first: Floats, second: Floats, examples: Examples, apart: Apart) -> Floats:
     """The energy score (Gneiting and Raftery, 2007), without bias, from two samples of each chunk."""
-    missed = distance(first, examples.values, examples, unit) + distance(second, examples.values, examples, unit)
-    return (missed - distance(first, second, examples, unit)) / 2
+    missed = distance(first, examples.values, examples, apart) + distance(second, examples.values, examples, apart)
+    return (missed - distance(first, second, examples, apart)) / 2
 
 
-def moves(examples: Examples, unit: Floats) -> NDArray[np.bool_]:
-    return _travel(examples.values, examples, unit) > _MOVING
+def moves(examples: Examples, apart: Apart) -> NDArray[np.bool_]:
+    return motion.is_moving(_travel(examples.values, examples, apart))
 
 
-def stands_still(predicted: Floats, examples: Examples, unit: Floats) -> NDArray[np.bool_]:
+def stands_still(predicted: Floats, examples: Examples, apart: Apart) -> NDArray[np.bool_]:
     """Where the data moves."""
-    is_still = _travel(predicted, examples, unit) < _STILL * _travel(examples.values, examples, unit)
-    return np.asarray(is_still & moves(examples, unit))
+    return motion.stalls(_travel(predicted, examples, apart), _travel(examples.values, examples, apart))
 
 
-def _travel(chunks: Floats, examples: Examples, unit: Floats) -> Floats:
-    """The farthest that a dimension gets from where it began.
-
-    That is the chunk's own first step, since a coarse code may rest a little off the action before.
-    """
+def _travel(chunks: Floats, examples: Examples, apart: Apart) -> Floats:
+    """From the chunk's own first step, since a coarse code may rest a little off the action before."""
     origin = chunks[:, :1] if chunks.shape[1] > 1 else examples.last
-    return np.asarray(np.max(np.abs(chunks - origin) / unit, axis=(1, 2), where=examples.counted, initial=0))
+    return motion.travel(np.where(examples.counted, apart(chunks, origin), 0))

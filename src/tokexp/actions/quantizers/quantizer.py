@@ -172,6 +172,10 @@ class Quantizer:
                 "or give the dimension a bound above 0 and leave it out of quantizer.discrete."
             )
 
+    def apart(self, values: Floats, others: Floats) -> Floats:
+        """Their difference in normalised units, and between angles the shortest way round."""
+        return self.dimensions.difference(values, others) / self.unit
+
     def broken_promise(self, error: Floats, chunks: Chunks, slack: NDArray[Any]) -> str | None:
         """As the transform's, but from absolute errors in the data's own units."""
         error = np.where(self.dimensions.is_discrete, 0, error)  # which `levels` has seen to

@@ -12,7 +12,7 @@ def _run(given: MeasureInput) -> Measured:
 
 PROBE = Measure(
     _run,
-    better={"bits_per_byte": "min"},
+    better={"bits_per_byte": "min", "train_flops": "min"},
     environment=circumstances,
     check=require_torch,
     panels=lambda job: [curve_panel(job, "bits per byte", "The held-out line is from a small sample.")],
