@@ -9,6 +9,7 @@ vocab_size: 1024
 data:
   chunk: 30
   stride: 4
+  sample: 1000000
 quantizer:
   tolerance: 0.08
   grid: 1.5

@@ -8,6 +8,7 @@ vocab_size: 1024
 data:
   chunk: 30
   stride: 4
+  sample: 1000000
 quantizer:
   scale: 12
   learn_basis: true

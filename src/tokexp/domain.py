@@ -129,6 +129,10 @@ class Domain(ABC, Generic[Data]):
     def evaluate(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> Evaluation:
         """Encodes, decodes, and checks what the tokenizer promises."""
 
+    def evaluate_training(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> Evaluation:
+        """It may look at a sample, and leave out what only held-out data is asked."""
+        return self.evaluate(tokenizer, corpus, settings)
+
     def records(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> Iterator[IdSequences]:
         """The ids of each record, a block at a time: a document, an episode, or a chunk that overlaps no other."""
         return tokenizer.encode_corpus(corpus)

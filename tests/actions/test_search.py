@@ -79,7 +79,7 @@ def test_an_unpruned_search_finds_what_trying_every_sequence_does(options, famil
     compared = 0
     for episode in episodes:
         chunk, context = episode[4:7], episode[2:4]
-        (found,) = search.encode(Chunks(chunk, np.array([steps]), context[None], np.array([steps]))).to_lists()
+        (found,) = search.encode(Chunks(chunk, np.array([steps]), context[None], np.array([steps])))[0].to_lists()
         ours, best = costs([found], chunk, context)[0], costs(sequences, chunk, context).min()
         assert ours <= best + 1e-5
         compared += len(found) <= 3

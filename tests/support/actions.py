@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 import tokexp
+from tokexp.actions.quantizers import survey
 
 CHUNK = 8
 STREAMS = {"layout": "by_dimension", "trim_zeros": True}
@@ -54,3 +55,7 @@ def errors(tokenizer, ids, chunk, context, active_dims=None):
     decoded = tokenizer.decode(ids, context=context, active_dims=active_dims)
     assert np.array_equal(np.isnan(decoded), np.isnan(chunk))
     return np.nan_to_num(np.abs(decoded - chunk) / tokenizer.quantizer.unit)
+
+
+def units_of(episodes):
+    return survey.units_of(episodes, survey.Spread.of(episodes))

@@ -16,6 +16,7 @@ from tokexp.actions.corpus import ABSENT, Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.memory import job_bytes
 from tokexp.actions.options import ActionData, StepData
+from tokexp.actions.quantizers.chunks import Cuts
 from tokexp.actions.readers import arrays, formats
 from tokexp.actions.readers.demo import demo_episodes, select_demo
 from tokexp.actions.readers.joining import join_actions, join_cells
@@ -73,7 +74,8 @@ class _StepDomain(Domain[Steps]):
         return (Cells if "bins" in bundle.arrays else Episodes)(**fields | bundle.arrays)
 
     def estimate_memory(self, corpus: Steps, grid: Sequence[Settings]) -> list[int]:
-        return [job_bytes(corpus, settings) for settings in grid]
+        steps = (int(Cuts.for_training(corpus.ends, StepData.of(one)).length.sum()) for one in grid)
+        return [job_bytes(corpus, own, settings) for own, settings in zip(steps, grid, strict=True)]
 
     def record_details(self, corpus: Steps, settings: Settings) -> pl.DataFrame:
         return records.record_details(corpus, StepData.of(settings))
@@ -154,6 +156,9 @@ class ActionDomain(_StepDomain[Episodes]):
     def evaluate(self, tokenizer: Tokenizer, corpus: Episodes, settings: Settings) -> Evaluation:
         return metrics.evaluate_actions(tokenizer, corpus, settings)
 
+    def evaluate_training(self, tokenizer: Tokenizer, corpus: Episodes, settings: Settings) -> Evaluation:
+        return metrics.evaluate_actions(tokenizer, corpus, settings, is_training=True)
+
     @property
     def view(self) -> "View":
         from tokexp.actions.panels.views import ACTIONS
@@ -188,6 +193,9 @@ class CellDomain(_StepDomain[Cells]):
 
     def evaluate(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Evaluation:
         return metrics.evaluate_cells(tokenizer, corpus, settings)
+
+    def evaluate_training(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Evaluation:
+        return metrics.evaluate_cells(tokenizer, corpus, settings, is_training=True)
 
     def records(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Iterator[IdSequences]:
         """A tokenizer of actions cuts its own chunks, since they need their context. One of cells does not."""

@@ -1,5 +1,6 @@
 """Metrics of cells and actions, from ids that were really encoded and decoded."""
 
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
+from tokexp.actions.longest import longest_anywhere
 from tokexp.actions.options import StepData
-from tokexp.actions.quantizers.chunks import Cuts, Floats, chunk_cells, places_in
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, cells_at
 from tokexp.actions.robustness import robustness
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
-from tokexp.corpus import lengths_of
+from tokexp.corpus import Ends, IdSequences, lengths_of
+from tokexp.parallel import map_blocks
 from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
 
@@ -21,76 +24,124 @@ _SAMPLE_STEPS = 300
 _SAMPLE_SHAPES = 12
 
 
-def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings) -> Evaluation:
+def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings, *, is_training: bool = False) -> Evaluation:
     assert isinstance(tokenizer, CellTokenizer)
-    chunks = chunk_cells(cells, StepData.of(settings), training=False)
-    active = chunks.active
-    sequences = tokenizer.encode_cells(chunks)
-    decoded = tokenizer.decode_cells(sequences, active)
-    if not (np.array_equal(decoded.ends, chunks.ends) and np.array_equal(decoded.values, chunks.values)):
-        raise RoundTripError("Decoding the ids did not give back the cells that were encoded.")
-    tally = IdTally(tokenizer.vocab_size)
-    tally.add(sequences, _cell_count(chunks))
-    metrics = _rates(Cuts.of(cells.ends, StepData.of(settings).chunk), lengths_of(sequences.ends), settings)
+    data, tally, lengths = StepData.of(settings), IdTally(tokenizer.vocab_size), []
+    cuts = _evaluated(cells.ends, data, is_training)
+
+    def encode(block: Cuts) -> tuple[IdSequences, int]:
+        chunks = cells_at(cells, block)
+        sequences = tokenizer.encode_cells(chunks)
+        decoded = tokenizer.decode_cells(sequences, chunks.active)
+        if not (np.array_equal(decoded.ends, chunks.ends) and np.array_equal(decoded.values, chunks.values)):
+            raise RoundTripError("Decoding the ids did not give back the cells that were encoded.")
+        return sequences, _cell_count(chunks)
+
+    for sequences, atoms in map_blocks(encode, cuts.blocks(len(cells.bins)), settings.thread_count, "evaluating"):
+        tally.add(sequences, atoms)
+        lengths.append(lengths_of(sequences.ends))
+    tokens = np.concatenate(lengths)
+    metrics = _rates(cuts, tokens, cells.ends, data, is_training)
+    if not is_training:
+        metrics |= longest_anywhere(tokenizer, cells, cuts, tokens, settings)
     return Evaluation(tally, metrics, _sample(tokenizer, tally, None, len(cells.bins)))
 
 
-def evaluate_actions(tokenizer: Tokenizer, episodes: Episodes, settings: Settings) -> Evaluation:
+def evaluate_actions(
+    tokenizer: Tokenizer, episodes: Episodes, settings: Settings, *, is_training: bool = False
+) -> Evaluation:
     assert isinstance(tokenizer, ActionTokenizer)
-    quantizer = tokenizer.quantizer
+    quantizer, data = tokenizer.quantizer, StepData.of(settings)
+    quantizer.require_fit(episodes)
+    cuts = _evaluated(episodes.ends, data, is_training)
     tally = IdTally(tokenizer.vocab_size)
-    errors, whole_errors = _Errors(quantizer.width), _Errors(quantizer.width)
-    lengths, opening = [], np.empty((0, quantizer.width))
-    shown = min(int(episodes.ends[0]), _SAMPLE_STEPS)
-    jumps = 0
-    for chunks in tokenizer.chunks_of(episodes):
-        sequences = tokenizer.encode_chunks(chunks)
-        decoded, ends = tokenizer.decode_chunks(sequences, chunks.context, chunks.active)
-        if not np.array_equal(ends, chunks.ends) or not np.array_equal(np.isnan(decoded), np.isnan(chunks.values)):
-            raise RoundTripError("Decoding the ids did not give back the steps and dimensions that were encoded.")
-        missed = np.abs(quantizer.dimensions.difference(decoded, chunks.values))
-        error = missed / quantizer.unit
-        cells = quantizer.quantize(chunks)
-        # A search may spend error on saving tokens, of which there are at most as many as cells.
-        cost = quantizer.transform.token_cost(tokenizer.encoder) if tokenizer.searches else 0
-        if fault := quantizer.broken_promise(missed, chunks, cost * lengths_of(cells.ends) * len(cells.bins)):
-            raise RoundTripError(fault)
-        tally.add(sequences, _cell_count(cells))
-        lengths.append(lengths_of(sequences.ends))
-        goes_on = np.asarray(quantizer.jump_digits(cells).any(axis=1))
-        jumps += int(np.count_nonzero(goes_on[:-1] & ~goes_on[1:]))
-        if quantizer.chunk is None:
-            errors.add(error)
-        else:
-            steps = np.repeat(chunks.steps, quantizer.chunk)
-            errors.add(error[places_in(ends) < steps])
-            whole_errors.add(error[steps == quantizer.chunk])
-        opening = np.concatenate([opening, decoded[: shown - len(opening)]])
+    errors, whole_errors = _Errors(np.empty((quantizer.width, 0))), _Errors(np.empty((quantizer.width, 0)))
+    lengths, jumps = [], 0
 
-    metrics = _rates(Cuts.of(episodes.ends, quantizer.chunk), np.concatenate(lengths), settings)
+    def encode(block: Cuts) -> _Block:
+        return _round_trip(tokenizer, quantizer.chunks_at(episodes, block))
+
+    for block in map_blocks(encode, cuts.blocks(quantizer.width), settings.thread_count, "evaluating"):
+        tally.add(block.sequences, block.atoms)
+        lengths.append(lengths_of(block.sequences.ends))
+        jumps += block.jumps
+        errors.add(block.errors)
+        whole_errors.add(block.whole_errors)
+
+    tokens = np.concatenate(lengths)
+    metrics = _rates(cuts, tokens, episodes.ends, data, is_training)
     metrics |= {"escapes": jumps} | errors.overall("") | errors.by_dimension(quantizer.unit)
     if quantizer.chunk is not None:
         metrics |= whole_errors.overall("whole_")
     metrics |= robustness(tokenizer, episodes, tally.counts)
+    if not is_training:
+        metrics |= longest_anywhere(tokenizer, episodes, cuts, tokens, settings)
     sample = _sample(tokenizer.cells, tally, episodes.names, quantizer.width)
-    sample["trajectory"] = {"input": _plain(episodes.values[:shown]), "decoded": _plain(opening)}
-    return Evaluation(tally, metrics, sample)
+    return Evaluation(tally, metrics, sample | {"trajectory": _opening(tokenizer, episodes)})
+
+
+def _evaluated(ends: Ends, data: StepData, is_training: bool) -> Cuts:
+    """Held-out data counts in full."""
+    return Cuts.of(ends, data.chunk, most_steps=data.side_sample if is_training else None)
+
+
+@dataclass(frozen=True)
+class _Block:
+    sequences: IdSequences
+    atoms: int
+    jumps: int
+    errors: "_Errors"
+    whole_errors: "_Errors"  # of the chunks that are not padded
+
+
+def _round_trip(tokenizer: ActionTokenizer, chunks: Chunks) -> _Block:
+    quantizer = tokenizer.quantizer
+    sequences, cells = tokenizer.encode_with_cells(chunks)
+    decoded, ends = tokenizer.decode_chunks(sequences, chunks.context, chunks.active)
+    if not np.array_equal(ends, chunks.ends) or not np.array_equal(np.isnan(decoded), np.isnan(chunks.values)):
+        raise RoundTripError("Decoding the ids did not give back the steps and dimensions that were encoded.")
+    missed = np.abs(quantizer.dimensions.difference(decoded, chunks.values))
+    # A search may spend error on saving tokens, of which there are at most as many as cells.
+    cost = quantizer.transform.token_cost(tokenizer.encoder) if tokenizer.searches else 0
+    if fault := quantizer.broken_promise(missed, chunks, cost * lengths_of(cells.ends) * len(cells.bins)):
+        raise RoundTripError(fault)
+    jump_rows = np.unique(np.flatnonzero(quantizer.jump_digits(cells)) // len(cells.bins))
+    jumps = int(np.count_nonzero(np.diff(jump_rows, prepend=-2) > 1))
+    error = np.ascontiguousarray(missed.T)  # numpy is slow along a short axis
+    error /= quantizer.unit[:, None]
+    if quantizer.chunk is None:
+        return _Block(sequences, _cell_count(cells), jumps, _Errors(error), _Errors(error[:, :0]))
+    # Only the last chunk of an episode is padded, so there is little to strike out.
+    padded = np.flatnonzero(chunks.steps < quantizer.chunk)
+    by_chunk = error.reshape(len(error), -1, quantizer.chunk)
+    by_chunk[:, padded] = np.where(np.arange(quantizer.chunk) < chunks.steps[padded, None], by_chunk[:, padded], np.nan)
+    real = _Errors(error)
+    by_chunk[:, padded] = np.nan
+    return _Block(sequences, _cell_count(cells), jumps, real, _Errors(error))
+
+
+def _opening(tokenizer: ActionTokenizer, episodes: Episodes) -> dict[str, Any]:
+    """The first steps of the first episode, as they are and as they decode."""
+    shown, chunk = min(int(episodes.ends[0]), _SAMPLE_STEPS), tokenizer.quantizer.chunk
+    cuts = Cuts.of(episodes.ends[:1] if chunk else np.array([shown]), chunk)
+    chunks = tokenizer.quantizer.chunks_at(episodes, cuts[cuts.first < shown])
+    decoded, _ = tokenizer.decode_chunks(tokenizer.encode_chunks(chunks), chunks.context, chunks.active)
+    return {"input": _plain(episodes.values[:shown]), "decoded": _plain(decoded[:shown])}
 
 
 class _Errors:
-    """Absolute errors in normalised units, added a block at a time. NaN is an absent dimension."""
+    def __init__(self, errors: Floats) -> None:
+        """[D, steps]: absolute, in normalised units. NaN does not count."""
+        self.counts = np.full(len(errors), errors.shape[1])
+        if (absent := np.isnan(errors)).any():
+            errors, self.counts = np.where(absent, 0, errors), self.counts - list(map(np.count_nonzero, absent))
+        self.squares = np.einsum("ij,ij->i", errors, errors)
+        self.largest = errors.max(axis=1, initial=0)
 
-    def __init__(self, width: int) -> None:
-        self.counts = np.zeros(width, np.int64)
-        self.squares = np.zeros(width)
-        self.largest = np.zeros(width)
-
-    def add(self, errors: Floats) -> None:
-        absent = np.isnan(errors)
-        errors = np.where(absent, 0, errors)
-        self.counts += len(errors) - absent.sum(axis=0)
-        self.squares += np.einsum("ij,ij->j", errors, errors)
-        self.largest = np.maximum(self.largest, errors.max(axis=0, initial=0))
+    def add(self, other: "_Errors") -> None:
+        self.counts += other.counts
+        self.squares += other.squares
+        self.largest = np.maximum(self.largest, other.largest)
 
     def overall(self, prefix: str) -> Metrics:
         count = self.counts.sum()
@@ -114,11 +165,13 @@ def _cell_count(cells: Cells) -> int:
     return int(lengths_of(cells.ends) @ cells.active.sum(axis=1))
 
 
-def _rates(cuts: Cuts, tokens: NDArray[np.int64], settings: Settings) -> Metrics:
+def _rates(cuts: Cuts, tokens: NDArray[np.int64], ends: Ends, data: StepData, is_training: bool) -> Metrics:
     """`tokens` has a count for each chunk. Padding costs tokens, but is no step."""
     steps = cuts.steps
     metrics: Metrics = {"steps": int(steps.sum()), "tokens_per_step": float(tokens.sum() / steps.sum())}
-    if StepData.of(settings).chunk is not None:
+    if is_training:
+        metrics["share"] = int(steps.sum()) / int(ends[-1])
+    if data.chunk is not None:
         whole = steps == cuts.length
         metrics["padded_chunks"] = int(np.count_nonzero(~whole))
         metrics["whole_tokens_per_step"] = float(tokens[whole].sum() / steps[whole].sum()) if whole.any() else None

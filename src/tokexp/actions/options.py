@@ -24,6 +24,14 @@ class StepData(DataSettings):
     stride: Annotated[int | None, Role.SHAPING] = Field(
         None, ge=1, description="steps between training chunks; null is data.chunk"
     )
+    sample: Annotated[int | None, Role.SHAPING] = Field(
+        None, ge=1, description="most steps to train on, in chunks or episodes from all over the data; null is all"
+    )
+
+    @property
+    def side_sample(self) -> int | None:
+        """The steps for a figure on the side. Encoding one may cost ten times what training on it does."""
+        return self.sample and max(self.sample // 10, 1)
 
     @model_validator(mode="after")
     def _check_stride(self) -> Self:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tokexp import limits
 from tokexp._native import actions as native
+from tokexp.actions.corpus import Cells
 from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.options import EncoderSettings
 from tokexp.actions.quantizers.chunks import Chunks, Floats
@@ -32,31 +33,36 @@ class ActionSearch:
             cells.shapes, quantizer.alphabet, goal.order, goal.radius, goal.weight, stride, period, encoder.beam, margin
         )
 
-    def encode(self, chunks: Chunks) -> IdSequences:
+    def encode(self, chunks: Chunks) -> tuple[IdSequences, Cells]:
+        """What the search finds, and the cells that it began with."""
         quantizer, threads = self._quantizer, limits.thread_count(self._cells.threads)
         longest = int(lengths_of(chunks.ends).max()) * quantizer.width
         needed = longest * _BYTES_PER_CELL * min(threads, len(chunks.ends))
         limits.require_memory(needed, "Searching this episode", "Set data.chunk, or use encoder=merges.")
         levels, residuals = quantizer.levels(chunks)
+        found, plain, cells = self._run(chunks, levels, residuals, threads)
         if self._may_break_bound:
-            return self._run_within_bound(chunks, levels, residuals, threads)
-        return self._run(chunks, levels, residuals, threads)[0]
+            found = self._within_bound(found, plain, chunks, levels, residuals, threads)
+        return found, cells
 
-    def _run(self, chunks: Chunks, levels: Levels, residuals: Floats, threads: int) -> tuple[IdSequences, IdSequences]:
-        """What the search finds, and what the merges give."""
+    def _run(
+        self, chunks: Chunks, levels: Levels, residuals: Floats, threads: int
+    ) -> tuple[IdSequences, IdSequences, Cells]:
+        """What the search finds, what the merges give, and the cells that those stand for."""
         quantizer = self._quantizer
-        cells = quantizer.spell(levels, chunks)
+        cells = plain_cells = quantizer.spell(levels, chunks)
         plain = self._cells.encode_cells(cells)
         if quantizer.line and self._cells.tokens_are_runs:  # that search chooses where the zeros begin
             cells = quantizer.spell(levels, chunks, trim=False)
         residuals, ends = quantizer.layout.arrange(residuals), quantizer.level_ends(chunks)
         found = self._search.run(cells.values, cells.ends, residuals, ends, plain.ids, plain.ends, threads)
-        return IdSequences(*found), plain
+        return IdSequences(*found), plain, plain_cells
 
-    def _run_within_bound(self, chunks: Chunks, levels: Levels, residuals: Floats, threads: int) -> IdSequences:
+    def _within_bound(
+        self, found: IdSequences, plain: IdSequences, chunks: Chunks, levels: Levels, residuals: Floats, threads: int
+    ) -> IdSequences:
         """The plain levels keep the bound. A chunk that breaks it is searched again, with more of them held."""
         quantizer, count = self._quantizer, len(chunks.ends)
-        found, plain = self._run(chunks, levels, residuals, threads)
         kept, pending, free = pieces(plain.ids, plain.ends), np.arange(count), residuals
         for retries in range(_MOST_RETRIES + 1):
             cells = self._cells.decode_cells(found, quantizer.layout.columns_of(chunks.active))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp._native import actions as native
-from tokexp.actions.corpus import Episodes, to_width
+from tokexp.actions.corpus import Cells, Episodes, to_width
 from tokexp.actions.families.cells import ActiveDims, CellTokenizer, active_mask, active_masks, batch_of, listed
 from tokexp.actions.options import EncoderSettings
 from tokexp.actions.quantizers.chunks import CONTEXT_STEPS, Chunks, Floats
@@ -138,9 +138,14 @@ class ActionTokenizer(Tokenizer):
         return ActionSearch(self.quantizer, self.cells, self.encoder)
 
     def encode_chunks(self, chunks: Chunks) -> IdSequences:
+        return self.encode_with_cells(chunks)[0]
+
+    def encode_with_cells(self, chunks: Chunks) -> tuple[IdSequences, Cells]:
+        """Also the cells as they were before any search."""
         if self.searches:
             return self._search.encode(chunks)
-        return self.cells.encode_cells(self.quantizer.quantize(chunks))
+        cells = self.quantizer.quantize(chunks)
+        return self.cells.encode_cells(cells), cells
 
     def decode_chunks(self, sequences: IdSequences, context: Floats, active: NDArray[np.bool_]) -> tuple[Floats, Ends]:
         if code := self.quantizer.code:

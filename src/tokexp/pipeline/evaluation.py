@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tokexp.analysis.evaluation import SETS, Evaluation, Metrics
 from tokexp.analysis.parity import parity
-from tokexp.corpus import Corpus, Split
+from tokexp.corpus import Split
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.settings import Settings
@@ -24,13 +24,12 @@ class Evaluated:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, split: Split, settings: Settings) -> Self:
-        def evaluate(corpora: Mapping[str, Corpus | None]) -> dict[str, Evaluation]:
-            run = domain_of(settings.data).evaluate
-            return {name: run(tokenizer, corpus, settings) for name, corpus in corpora.items() if corpus is not None}
-
-        sets = evaluate(split.sets)
+        domain = domain_of(settings.data)
+        sets = {name: domain.evaluate(tokenizer, corpus, settings) for name, corpus in split.sets.items()}
         fairness = _parity(sets) if settings.data.parallel else {}
-        return cls(evaluate({"train": split.train, "test": split.test}), sets, fairness)
+        ways = {"train": (domain.evaluate_training, split.train), "test": (domain.evaluate, split.test)}
+        sides = {name: way(tokenizer, corpus, settings) for name, (way, corpus) in ways.items() if corpus is not None}
+        return cls(sides, sets, fairness)
 
     @property
     def metrics(self) -> Metrics:

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokexp
-from support.actions import CHUNK, QUANTIZERS, trained, unseen_chunks, walks
-from tokexp.actions.quantizers.survey import units_of
+from support.actions import CHUNK, QUANTIZERS, trained, units_of, unseen_chunks, walks
 from tokexp.actions.readers.arrays import episodes_from
 from tokexp.actions.tokenizer import build_action_tokenizer
 from tokexp.bundle import Bundle

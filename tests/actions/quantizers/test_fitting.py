@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference import actions as twin
-from support.actions import QUANTIZERS, walks
+from support.actions import QUANTIZERS, units_of, walks
 from tokexp.actions import quantizers
 from tokexp.actions.corpus import Cells
 from tokexp.actions.quantizers.chunks import cut
 from tokexp.actions.quantizers.quantizer import Quantizer
-from tokexp.actions.quantizers.survey import units_of
 from tokexp.actions.readers.arrays import episodes_from
 from tokexp.bundle import Bundle
 from tokexp.compose import make_settings

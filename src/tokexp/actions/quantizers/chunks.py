@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,9 @@ from tokexp.errors import InputError
 
 Floats = NDArray[np.float64]
 CONTEXT_STEPS = 2  # as many as a difference of order 2 looks back
+FEWER_STEPS = "Train on fewer steps, such as with data.sample=1000000, or raise data.stride."
 _BLOCK_VALUES = 2**18
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -51,16 +55,33 @@ class Cuts:
     episode_end: NDArray[np.int64]
 
     @staticmethod
-    def of(ends: Ends, chunk: int | None, stride: int | None = None) -> "Cuts":
-        """Chunks start every `stride` steps, until one reaches the end of its episode."""
+    def of(ends: Ends, chunk: int | None, stride: int | None = None, most_steps: int | None = None) -> "Cuts":
+        """Chunks start every `stride` steps, until one reaches the end of its episode.
+
+        If they hold more than `most_steps`, an even sample of about that size is kept, which begins with the first.
+        """
         starts, lengths = starts_of(ends), lengths_of(ends)
         if chunk is None:
-            return Cuts(starts, lengths, starts, ends)
+            kept = _even_sample(len(ends), int(lengths.sum()), most_steps)
+            return Cuts(starts, lengths, starts, ends)[kept]
         stride = min(stride or chunk, limits.MAX_STEPS)
         counts = np.minimum(1 - np.minimum(chunk - lengths, 0) // stride, -(-lengths // stride))
-        starts = np.repeat(starts, counts)
-        first = starts + places_in(ends_of(counts)) * stride
-        return Cuts(first, np.full(len(first), chunk), starts, np.repeat(ends, counts))
+        count, chunk_ends = int(counts.sum()), ends_of(counts)
+        kept = _even_sample(count, count * chunk, most_steps)
+        episode = np.searchsorted(chunk_ends, kept, side="right")
+        return Cuts.at(ends, starts[episode] + (kept - starts_of(chunk_ends)[episode]) * stride, chunk)
+
+    @staticmethod
+    def for_training(ends: Ends, data: StepData) -> "Cuts":
+        return Cuts.of(ends, data.chunk, data.stride, data.sample)
+
+    @staticmethod
+    def at(ends: Ends, first: NDArray[np.int64], chunk: int) -> "Cuts":
+        episode = np.searchsorted(ends, first, side="right")
+        return Cuts(first, np.full(len(first), chunk), starts_of(ends)[episode], ends[episode])
+
+    def __getitem__(self, part: slice | NDArray[Any]) -> "Cuts":
+        return Cuts(self.first[part], self.length[part], self.episode_start[part], self.episode_end[part])
 
     @property
     def steps(self) -> NDArray[np.int64]:
@@ -74,15 +95,20 @@ class Cuts:
     def context_rows(self) -> NDArray[np.int64]:
         return np.asarray(np.maximum(self.first[:, None] + np.arange(-CONTEXT_STEPS, 0), self.episode_start[:, None]))
 
-    def blocks(self, width: int) -> Iterator["Cuts"]:
+    def blocks(self, width: int) -> list["Cuts"]:
         """Groups of chunks whose working copies stay small."""
         block_of = starts_of(ends_of(self.length)) * width // _BLOCK_VALUES
-        for part in np.split(np.arange(len(block_of)), np.flatnonzero(np.diff(block_of)) + 1):
-            yield Cuts(self.first[part], self.length[part], self.episode_start[part], self.episode_end[part])
+        edges = [0, *(np.flatnonzero(np.diff(block_of)) + 1).tolist(), len(block_of)]
+        return [self[start:end] for start, end in pairwise(edges)]
 
-    def require_memory(self, bytes_per_step: int) -> None:
-        needed = int(self.length.sum()) * bytes_per_step
-        limits.require_memory(needed, "Cutting the episodes", "Raise data.stride, lower data.chunk or use less data.")
+
+def _even_sample(count: int, steps: int, most_steps: int | None) -> NDArray[np.int64]:
+    """One index of each stretch. Its place there varies, so that episodes of one length are not all cut alike."""
+    if most_steps is None or steps <= most_steps:
+        return np.arange(count)
+    kept = max(count * most_steps // steps, 1)
+    edges = np.arange(kept + 1) * count // kept
+    return np.asarray(edges[:-1] + (np.arange(kept) * _GOLDEN_RATIO % 1 * np.diff(edges)).astype(np.int64))
 
 
 def cut(
@@ -97,7 +123,7 @@ def chunks_at(episodes: Episodes, cuts: Cuts, start: Floats, chunk: int | None, 
     """The point `start` stands in where they have no context."""
     if (found := contexts_at(episodes, cuts, chunk, context)) is None:
         found = start
-    values = episodes.values[cuts.rows()].astype(np.float64, copy=False)
+    values = episodes.values.take(cuts.rows(), axis=0).astype(np.float64, copy=False)
     shape = len(cuts.first), CONTEXT_STEPS, len(start)
     return Chunks(values, ends_of(cuts.length), np.broadcast_to(found, shape), cuts.steps)
 
@@ -129,8 +155,13 @@ def require_state(episodes: Episodes, context: str, is_absolute: NDArray[np.bool
 
 def chunk_cells(cells: Cells, data: StepData, training: bool) -> Cells:
     """Training chunks start every data.stride steps; others do not overlap."""
-    if data.chunk is None:
+    return cells_at(cells, Cuts.for_training(cells.ends, data) if training else Cuts.of(cells.ends, data.chunk))
+
+
+def cells_at(cells: Cells, cuts: Cuts) -> Cells:
+    ends = ends_of(cuts.length)
+    if np.array_equal(ends, cells.ends) and np.array_equal(cuts.first, starts_of(ends)):
         return cells
-    cuts = Cuts.of(cells.ends, data.chunk, data.stride if training else None)
-    cuts.require_memory(len(cells.bins) * cells.values.itemsize + 32)
-    return Cells(cells.values[cuts.rows()], ends_of(cuts.length), cells.bins)
+    needed = int(cuts.length.sum()) * (len(cells.bins) * cells.values.itemsize + 32)
+    limits.require_memory(needed, "Cutting the episodes", FEWER_STEPS)
+    return Cells(cells.values.take(cuts.rows(), axis=0), ends, cells.bins)

@@ -11,7 +11,7 @@ from tokexp import limits, registry
 from tokexp._native.actions import JUMP_DIGITS, MAX_JUMP_ROWS, Alphabet
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.options import GridOptions, QuantizerOptions, ToleranceOptions
-from tokexp.actions.quantizers.chunks import Chunks, Floats, cut, require_state
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, chunks_at, cut, require_state
 from tokexp.actions.quantizers.dimensions import Dimensions
 from tokexp.actions.quantizers.transform import ANY, ROUNDING, Frame, Levels, Transform
 from tokexp.bundle import Bundle
@@ -140,6 +140,10 @@ class Quantizer:
         """The chunks, with the contexts that this quantizer takes."""
         self.require_fit(episodes)
         return cut(episodes, self.start, self.chunk, stride, self.dimensions.context)
+
+    def chunks_at(self, episodes: Episodes, cuts: Cuts) -> Chunks:
+        """Of episodes that `require_fit` has passed."""
+        return chunks_at(episodes, cuts, self.start, self.chunk, self.dimensions.context)
 
     def require_fit(self, episodes: Episodes) -> None:
         if episodes.values.shape[1] != self.width:

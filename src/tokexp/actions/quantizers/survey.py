@@ -1,6 +1,7 @@
 """What the training episodes say of each dimension: its unit, its usual value, its range and its kind."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,27 +15,56 @@ from tokexp.actions.quantizers.dimensions import NO_CONTEXT, TURN
 from tokexp.actions.readers.selection import index_of
 from tokexp.corpus import lengths_of, starts_of
 from tokexp.errors import InputError
+from tokexp.parallel import map_blocks
 
 _SINGLE, _DOUBLE = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
 _MOST_ROUNDING = 1e-3  # a wider spread is motion, however large the values are
+_MOST_COPIES = 8  # of a dimension's values, at a time
 TURN_SLACK = 0.01  # π is often stored as 3.14 or 3.15
 
 
-def _present(values: NDArray[Any]) -> Iterator[Floats]:
-    """Each dimension's values; a dimension that is always absent gives one zero."""
-    for column in values.T:
-        present = column[~np.isnan(column)].astype(np.float64, copy=False)
-        yield present if len(present) else np.zeros(1)
+def _present(column: NDArray[Any]) -> NDArray[Any]:
+    """A copy of a dimension's values; one that is always absent gives one zero."""
+    column = column.copy()
+    if np.isnan(column.min()):
+        column = column[~np.isnan(column)]
+    return column if len(column) else np.zeros(1)
 
 
-def units_of(episodes: Episodes) -> Floats:
+@dataclass(frozen=True)
+class Spread:
+    """[D] each. The percentiles are of half the values: halving is exact, and keeps the widest range finite."""
+
+    low: Floats
+    half_q01: Floats
+    half_q99: Floats
+    high: Floats
+
+    @staticmethod
+    def of(episodes: Episodes, threads: int = 1) -> "Spread":
+        columns = map_blocks(_spread_of, list(episodes.values.T), min(threads, _MOST_COPIES), "measuring the ranges")
+        return Spread(*np.array(list(columns), np.float64).T)
+
+
+def _spread_of(column: NDArray[Any]) -> list[float]:
+    """As numpy's quantiles, which would take several times as long."""
+    values = _present(column)
+    percentiles = []
+    for share in (0.01, 0.99):
+        place = (len(values) - 1) * share
+        values.partition(below := int(place))
+        above = values[below + 1 :].min() if below + 1 < len(values) else values[below]
+        percentiles.append(np.quantile(np.array([values[below], above], np.float64) / 2, place - below))
+    return [values.min(), *percentiles, values[below:].max()]
+
+
+def units_of(episodes: Episodes, spread: Spread) -> Floats:
     """max((q99 - q01) / 2, (max - min) / 20) of each dimension, or 1 where it is constant but for rounding."""
-    # Halving first is exact, and keeps the widest range of floats finite.
-    low, q01, q99, high = np.array([np.quantile(one / 2, [0, 0.01, 0.99, 1]) for one in _present(episodes.values)]).T
-    unit = np.maximum(q99 - q01, (high - low) / 10)
+    low, high = spread.low / 2, spread.high / 2
+    unit = np.maximum(spread.half_q99 - spread.half_q01, (high - low) / 10)
     largest = 2 * float(np.maximum(-low, high).max())
     for dimension in np.flatnonzero((unit > 0) & (high - low < _MOST_ROUNDING / 2)):
-        if _is_rounding(next(_present(episodes.values[:, [dimension]])), largest):
+        if _is_rounding(_present(episodes.values[:, dimension]).astype(np.float64), largest):
             unit[dimension] = 0
     return np.where(unit > 0, unit, 1.0)
 
@@ -51,18 +81,24 @@ def _is_rounding(values: Floats, largest: float) -> bool:
     return bool(spread <= 16 * _SINGLE * source and np.abs(np.diff(values)).mean() > values.std() / 2)
 
 
-def start_of(episodes: Episodes, is_absolute: NDArray[np.bool_], *, as_in_fast: bool) -> Floats:
+def start_of(episodes: Episodes, spread: Spread, is_absolute: NDArray[np.bool_], *, as_in_fast: bool) -> Floats:
     """The usual starting pose. In a dimension with no context it is the usual value, or FAST's middle of the range."""
-    firsts = _present(episodes.values[starts_of(episodes.ends)])
-    start = np.array([np.quantile(one, 0.5, method="lower") for one in firsts])
-    for dimension in np.flatnonzero(is_absolute):
-        column = next(_present(episodes.values[:, [dimension]]))
-        middle = np.quantile(column / 2, [0.01, 0.99]).sum() if as_in_fast else np.quantile(column, 0.5, method="lower")
-        start[dimension] = middle
+    start = np.array([_median(firsts) for firsts in episodes.values[starts_of(episodes.ends)].T])
+    for one in np.flatnonzero(is_absolute):
+        start[one] = spread.half_q01[one] + spread.half_q99[one] if as_in_fast else _median(episodes.values[:, one])
     return start
 
 
-def describe(episodes: Episodes, data: ActionData, options: QuantizerOptions, bound: Floats | None) -> dict[str, Any]:
+def _median(column: NDArray[Any]) -> float:
+    """The lower of two."""
+    values = _present(column)
+    values.partition(middle := (len(values) - 1) // 2)
+    return float(values[middle])
+
+
+def describe(
+    episodes: Episodes, spread: Spread, data: ActionData, options: QuantizerOptions, bound: Floats | None
+) -> dict[str, Any]:
     """The arguments of `Dimensions`. Only a discrete dimension can be exact, so a bound of 0 declares one."""
     exact = [] if bound is None else np.flatnonzero(bound == 0).tolist()
     discrete = _indices("quantizer.discrete", [*options.discrete, *exact], episodes)
@@ -71,7 +107,7 @@ def describe(episodes: Episodes, data: ActionData, options: QuantizerOptions, bo
         raise InputError(f"Dimension {min(both)} is both discrete and in quantizer.angles. Make it one of the two.")
     listed = _indices("data.absolute", data.absolute, episodes)
     absolute = np.isin(np.arange(episodes.values.shape[1]), listed) | (data.context == NO_CONTEXT)
-    extent, moves = np.nan_to_num(_extent(_extent([batch.values]) for batch in episodes.batches())), None
+    extent, moves = np.array([spread.low, spread.high]), None
     if data.takes_state:
         require_state(episodes, data.context, absolute)
         moves = _extent(_moves_from_state(batch, data.chunk) for batch in episodes.batches())

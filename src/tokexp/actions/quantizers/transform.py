@@ -64,7 +64,10 @@ class Code:
 
 
 class Transform(ABC, Generic[OwnOptions]):
-    """What a quantizer registers. It is built from plain arrays, at once, and must use no thread pool."""
+    """What a quantizer registers. It is built from plain arrays, at once, and must use no thread pool.
+
+    Several threads may call it at a time.
+    """
 
     uses_context = True  # if not, `start` is the usual value, and not the usual starting pose
     code: Code | None = None  # else there is a level for each value
