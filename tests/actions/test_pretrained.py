@@ -123,6 +123,12 @@ def test_a_level_that_the_vocabulary_cannot_complete_is_not_begun():
     assert cursors.allowed().tolist() == [[True, True, False, False]]
 
 
+def test_mending_replaces_what_is_forbidden_or_missing():
+    cursors = ByteCursors.start(Transitions([b"a", b"b", b"\xc5", b"\x81"], range(0xD800)), 2).select(np.zeros(3, int))
+    ids, ends = cursors.mended(np.array([0, 0, 0, 2, 0, 0, 3]), np.array([3, 6, 7]), np.array([1.0, 2, 0, 3]))
+    assert (ids.tolist(), ends.tolist()) == ([0, 0, 2, 3, 0, 1, 1], [2, 5, 7])
+
+
 def test_only_actions_get_the_quantizer_that_goes_with_it():
     given = {"tokenizer": "pretrained", "tokenizer.path": "somewhere"}
     assert make_settings(given | {"data.chunk": 10}).quantizer.choice == "fast"

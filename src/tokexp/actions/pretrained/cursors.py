@@ -87,15 +87,38 @@ class ByteCursors:
         if len(ids) != len(self.rows):
             raise InputError(f"There are {len(ids)} ids for {len(self.rows)} sequences. Give one for each.")
         going = np.flatnonzero(self.positions() < self.sizes())
-        ids, allowed = ids[going], self.allowed()
-        known = ids.clip(0, allowed.shape[1] - 1)
-        if (bad := np.flatnonzero((ids != known) | ~allowed[going, known])).size:
-            raise InputError(f"Sequence {going[bad[0]]}: id {ids[bad[0]]} cannot come next. Sample under the mask.")
+        if (bad := going[~self._allows(ids)[going]]).size:
+            raise InputError(f"Sequence {bad[0]}: id {ids[bad[0]]} cannot come next. Sample under the mask.")
+        ids = ids[going]
         kind, state, _, _ = self.rows[going].T
         for index, transitions in enumerate(self.transitions):
             own = kind == index
             self.rows[going[own], 1] = transitions.after[state[own], ids[own]]
         self.rows[going, 2] += self.transitions[0].begun[ids]
+
+    def mended(
+        self, ids: NDArray[np.int32], ends: NDArray[np.int64], scores: NDArray[np.float32]
+    ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        cursors, at, columns = self.select(np.arange(len(self.rows))), starts_of(ends), []
+        while (is_going := cursors.positions() < cursors.sizes()).any():
+            chosen = np.where(at < ends, ids.take(at, mode="clip"), -1)
+            if (wrong := np.flatnonzero(is_going & ~cursors._allows(chosen))).size:
+                chosen[wrong] = cursors.select(wrong).best(np.tile(scores, len(wrong)))
+            cursors.push(chosen)
+            columns.append(np.where(is_going, chosen, -1))
+            at = at + 1
+        table = np.array(columns, np.int32).reshape(-1, len(ends)).T
+        return table[table >= 0], ends_of((table >= 0).sum(axis=1))
+
+    def _allows(self, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """An id for each sequence."""
+        kind, state, begun, size = self.rows.T
+        known = ids.clip(0, len(self.transitions[0].begun) - 1)
+        allows = (ids == known) & (self.transitions[0].begun[known] <= size - begun)
+        for index, transitions in enumerate(self.transitions):
+            own = kind == index
+            allows[own] &= transitions.is_possible[state[own], known[own]]
+        return np.asarray(allows)
 
     def select(self, indices: NDArray[np.int64]) -> "ByteCursors":
         if (bad := indices[(indices < 0) | (indices >= len(self.rows))]).size or not len(indices):
