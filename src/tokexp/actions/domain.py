@@ -95,10 +95,10 @@ class _StepDomain(Domain[Steps]):
         return corpus
 
     def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
-        raise InputError(
-            "Only tokenizers of text over bytes or characters can be exported, not those of words, cells or actions. "
-            "Use this one through tokexp.load."
-        )
+        from tokexp.actions.export import export_processor
+
+        stats, method = (normalization.stats, normalization.method) if normalization else (None, None)
+        export_processor(tokenizer, path, stats, method)
 
 
 class ActionDomain(_StepDomain[Episodes]):

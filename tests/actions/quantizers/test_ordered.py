@@ -208,7 +208,7 @@ def test_bad_settings(options, message):
         fitted(walks(0, dimensions=9), **options)
 
 
-@pytest.mark.parametrize("name", ["offset", "basis", "widths", "axes", "centres", "width"])
+@pytest.mark.parametrize("name", ["offset", "overshoot", "basis", "widths", "axes", "centres", "width"])
 def test_a_damaged_state_is_refused(name):
     state = trained().quantizer.state
     for broken in (state.arrays[name][:-1], state.arrays[name][..., :-1], state.arrays[name] * np.nan):

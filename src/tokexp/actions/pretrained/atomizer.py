@@ -75,7 +75,7 @@ def _build(alphabet: Bundle, merges: MergeTable) -> CodePointTokenizer:
         recipe, text = _Recipe.model_validate(alphabet.values["recipe"]), alphabet.part("text")
     except (ValidationError, KeyError) as error:
         raise InputError("The pretrained recipe is damaged. Restore the run folder from a copy.") from error
-    return CodePointTokenizer(cast(TextTokenizer, _TEXT.build(text, merges)), recipe.min_token)
+    return CodePointTokenizer(alphabet, cast(TextTokenizer, _TEXT.build(text, merges)), recipe.min_token)
 
 
 def _check(settings: Settings) -> None:

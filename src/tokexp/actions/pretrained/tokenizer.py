@@ -45,7 +45,10 @@ class CodePointTokenizer(CellTokenizer):
 
     tokens_are_runs = True
 
-    def __init__(self, text: TextTokenizer, min_token: int, trained_points: range = range(CODE_POINTS)) -> None:
+    def __init__(
+        self, alphabet: Bundle, text: TextTokenizer, min_token: int, trained_points: range = range(CODE_POINTS)
+    ) -> None:
+        self.alphabet = alphabet  # what it was built from, which an export stores
         self._text, self.min_token, self.merge_table = text, min_token, text.merge_table
         self._trained_points = trained_points
         self._transitions: dict[range, Transitions] = {}
@@ -101,7 +104,7 @@ class CodePointTokenizer(CellTokenizer):
 
     def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> "PretrainedActionTokenizer":
         front = CodePointQuantizer(quantizer, self.min_token)
-        cells = CodePointTokenizer(self._text, self.min_token, front.trained_points)
+        cells = CodePointTokenizer(self.alphabet, self._text, self.min_token, front.trained_points)
         return PretrainedActionTokenizer(front, cells, EncoderSettings.model_validate(encoder))
 
 

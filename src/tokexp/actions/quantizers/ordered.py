@@ -62,13 +62,15 @@ class Ordered(Transform[OrderedOptions]):
             )
         tokens = options.tokens or max(trial.needed or most, _FEWEST_CHOSEN)
         codebook = fit_codebook(moves, tokens, options.alphabet, trial)
-        return {"offset": offset} | {name: getattr(codebook, name) for name in _CODEBOOK}
+        arrays = {"offset": offset, "overshoot": _overshoot(codebook, moves)}
+        return arrays | {name: getattr(codebook, name) for name in _CODEBOOK}
 
     @classmethod
     def array_shapes(cls, options: OrderedOptions, frame: Frame) -> dict[str, tuple[int, ...]]:
         width = len(frame.unit)
         return {
             "offset": (width,),
+            "overshoot": (width,),
             "basis": (ANY, (frame.chunk or 0) * width),
             "widths": (options.tokens or ANY,),
             "axes": (ANY, ANY),
@@ -117,6 +119,13 @@ def _offset(moves: Floats) -> Floats:
             low, median, high = np.quantile(present, [0.02, 0.5, 0.98], method="lower")
             offset[dimension] = 0 if low <= 0 <= high else median
     return offset
+
+
+def _overshoot(codebook: Codebook, moves: Floats) -> Floats:
+    """[D]: how far outside their own range they decode. An export must not take that much for a model's mistake."""
+    ids = native_codebook(codebook.widths, codebook.axes, codebook.centres).encode(codebook.coordinates(moves))
+    true, decoded = (one.reshape(-1, moves.shape[2]) for one in (moves, codebook.decode(ids)))
+    return np.asarray(np.maximum(true.min(axis=0) - decoded.min(axis=0), decoded.max(axis=0) - true.max(axis=0)))
 
 
 def _trial(moves: Floats, most: int, alphabet: int) -> Trial:

@@ -1,0 +1,84 @@
+"""A tokenizer of actions as a folder that LeRobot and openpi load in the place of physical-intelligence/fast.
+
+Exported folders import `NativeCodec` and `fitted_files` from here, so their arguments never change.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokexp.actions.export.folder import NativeCodec, export_files
+from tokexp.actions.export.processor import CONFIG, FILES, TokexpActionProcessor
+from tokexp.actions.export.stats import FIELDS, read_scaling
+from tokexp.actions.tokenizer import ActionTokenizer
+from tokexp.arrays import as_array
+from tokexp.errors import InputError
+from tokexp.tokenizer.base import Tokenizer
+
+__all__ = ["NativeCodec", "export_processor", "fitted_files"]
+
+_FAST_SCALE = 10
+
+
+def export_processor(
+    tokenizer: Tokenizer,
+    folder: str | os.PathLike[str],
+    stats: str | os.PathLike[str] | None = None,
+    normalization: str | None = None,
+) -> None:
+    """`stats` is the file by which the caller normalises, and `normalization` "quantile" or "mean_std"."""
+    if not isinstance(tokenizer, ActionTokenizer):
+        raise InputError("Only a tokenizer of real-valued actions becomes a processor. Use this one with tokexp.load.")
+    if normalization not in ([None] if stats is None else FIELDS):
+        raise InputError('stats and normalization ("quantile" or "mean_std") go together. Give both, or neither.')
+    _check_folder(folder := Path(folder).expanduser())
+    scaling = None
+    if stats is not None and normalization is not None:
+        scaling = read_scaling(Path(stats).expanduser(), normalization, tokenizer.quantizer.width)
+    processor = TokexpActionProcessor(export_files(tokenizer, scaling, normalization))
+    try:
+        processor.save_pretrained(folder)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder} ({error.strerror}). Choose another place.") from error
+
+
+def _check_folder(folder: Path) -> None:
+    if folder.is_file() or folder.suffix.lower() in (".json", ".tiktoken"):
+        raise InputError(f"{folder} names a file, and a tokenizer of actions is exported as a folder. Name one.")
+    with suppress(OSError, ValueError, TypeError):
+        if "arrays_sha256" in json.loads((folder / CONFIG).read_bytes()):
+            return
+    unfinished = set(FILES) - {CONFIG}
+    if any(one.name not in unfinished for one in folder.glob("[!.]*")):
+        raise InputError(f"{folder} is neither empty nor an earlier export. Give a new folder.")
+
+
+def fitted_files(
+    action_data: Any,
+    scale: float,
+    vocab_size: int,
+    *,
+    time_horizon: int | None = None,
+    action_dim: int | None = None,
+    **options: Any,
+) -> dict[str, bytes]:
+    """For the processor's `fit`. The chunks are as the caller will pass them, so nothing is subtracted or scaled."""
+    from tokexp.api import train
+
+    chunks = as_array(action_data, "The list of chunks")
+    if chunks.ndim != 3 or chunks.dtype.kind not in "fiu" or not chunks.size:
+        raise InputError(f"fit takes numbers as [chunks, steps, dimensions], not {chunks.dtype} as {chunks.shape}.")
+    _, steps, width = chunks.shape
+    if (time_horizon or steps, action_dim or width) != (steps, width):
+        raise InputError(f"The chunks have {steps} steps and {width} dimensions, not {time_horizon} and {action_dim}.")
+    if not options.keys() & {"experiment", "quantizer"}:
+        options["experiment"] = "policy"
+    if scale != _FAST_SCALE:  # the default of dct, and what `ordered` matches; callers pass it to any tokenizer
+        options["scale"] = scale
+    tokenizer = train(chunks.astype(np.float64), vocab_size=vocab_size, chunk=steps, context="none", **options)
+    assert isinstance(tokenizer, ActionTokenizer)
+    return export_files(tokenizer, None, None)

@@ -1,0 +1,215 @@
+"""The processor that stands in for physical-intelligence/fast. An exported folder carries this file.
+
+It is no ProcessorMixin, so that it also loads where transformers is missing, and alike under each of its versions.
+"""
+
+import hashlib
+import importlib
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.actions.export.ids import CodePointReader, ColumnMerger, LevelReader
+from tokexp.actions.export.values import TOLERANCE, Values
+from tokexp.arrays import as_array
+from tokexp.errors import InputError
+
+FORMAT = 1
+CODE, ARRAYS, CONFIG = FILES = ("processing_tokexp.py", "tokexp_arrays.npz", "processor_config.json")
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_PADDING = 1e-4
+
+log = logging.getLogger("tokexp.processor")
+
+
+class TokexpActionProcessor:
+    """Chunks come and go as the caller holds them: less the state if the run had one as its context, and normalised."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = dict(files)
+        self.config = config = json.loads(files[CONFIG])
+        if config.get("format") != FORMAT:
+            raise InputError(
+                f"{CONFIG} has format {config.get('format')}, and this code reads format {FORMAT}. "
+                "Export the run again, or keep the three files of one export together."
+            )
+        if hashlib.sha256(files[ARRAYS]).hexdigest() != config["arrays_sha256"]:
+            raise InputError(f"{ARRAYS} is damaged, another export's, or a Git LFS pointer. Copy the folder again.")
+        with np.load(io.BytesIO(files[ARRAYS]), allow_pickle=False) as archive:
+            self._arrays = arrays = dict(archive)
+        self.time_horizon, self.action_dim, self.vocab_size = (
+            int(config[key]) for key in ("time_horizon", "action_dim", "vocab_size")
+        )
+        self.repairs = 0  # the chunks that had to be repaired, in this process
+        self._reader = CodePointReader(arrays) if "token_bytes" in arrays else LevelReader(arrays)
+        self._values = Values(config, arrays)
+        self._unit, self._range = arrays["quantizer.unit"], arrays["range"]
+        self._width = len(self._unit)
+        self._limits = self._range + np.outer([-1, 1], arrays["margin"])
+        self._called_dim, self._has_warned = self.action_dim, False
+        self.bpe_tokenizer = _Coefficients(self)
+        self.min_token, self.scale = self.bpe_tokenizer.min_token, self.bpe_tokenizer.scale
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Data loaders send their transforms to worker processes."""
+        return type(self), (self._files,)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoProcessor") -> None:
+        """AutoProcessor calls this. The saved config already names the class."""
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **options: Any) -> "TokexpActionProcessor":
+        """From a folder or, with transformers, from a repository on the Hub."""
+        folder = Path(name, options.get("subfolder") or "").expanduser()
+        paths = [folder / file for file in FILES]
+        if not folder.is_dir():
+            fetch = _imported("transformers.utils", f"{name} is no folder, and fetching it").cached_file
+            paths = [fetch(name, file, **{k: options[k] for k in _HUB_OPTIONS if k in options}) for file in FILES]
+        return cls({file: Path(path).read_bytes() for file, path in zip(FILES, paths, strict=True)})
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> list[str]:
+        folder = Path(save_directory).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in FILES:
+            partial = folder / f".{name}.{os.getpid()}.partial"
+            partial.write_bytes(self._files[name])
+            partial.replace(folder / name)
+        return [str(folder / name) for name in FILES]
+
+    @classmethod
+    def fit(cls, action_data: Any, scale: float = 10, vocab_size: int = 1024, **options: Any) -> Any:
+        """A new processor for chunks like these. Beside time_horizon and action_dim, options are tokexp.train's."""
+        return cls(_imported("tokexp.actions.export", "fit").fitted_files(action_data, scale, vocab_size, **options))
+
+    def __call__(self, action_chunk: Any) -> list[list[int]]:
+        """The ids of each of [B, H, D] chunks, or of one of [H, D]."""
+        chunks = self._raw(action_chunk)
+        if not len(chunks):
+            return []
+        if not self._has_warned and (dimensions := self._beyond_limits(self._values.turned(chunks))):
+            self._has_warned = True
+            log.warning(
+                "A chunk lies outside the training range in dimensions %s, and would be clipped when decoded. "
+                "If most do, the caller does not prepare them as the export was told: %s.",
+                dimensions,
+                self.config["expects"],
+            )
+        if self._values.encodes:
+            return [self._merger.merge(cells) for cells in self._values.encode(chunks).tolist()]
+        ids: list[list[int]] = self._native.encode(self._values.snapped(chunks))
+        return ids
+
+    def decode(self, tokens: Any, *, time_horizon: int | None = None, action_dim: int | None = None) -> Any:
+        """[B, H, D], whatever the ids of each sequence are."""
+        action_dim = action_dim or self._called_dim
+        self._check_shape(time_horizon or self.time_horizon, action_dim)
+        if len(tokens) and not hasattr(tokens[0], "__len__"):
+            raise InputError("decode takes a list of sequences. For one chunk, pass [ids].")
+        chunks = np.zeros((len(tokens), self.time_horizon, action_dim))
+        for chunk, ids in zip(chunks, tokens, strict=True):
+            chunk[:, : self._width] = self._repaired(as_array(ids, "The ids").ravel().tolist())
+        shift, spread = self._scaling(action_dim)
+        return (chunks - shift) / spread
+
+    def _repaired(self, ids: list[Any]) -> NDArray[np.float64]:
+        levels, faults = self._reader.read([int(one) if one % 1 == 0 else -1 for one in ids])  # ids may come as floats
+        chunk = self._values.turned((self._values if self._values.decodes else self._native).decode(levels))
+        if self._beyond_limits(chunk[None]):
+            faults.append("values outside the training range")
+        if not faults:
+            return chunk
+        self.repairs += 1
+        log.warning("Repaired a chunk of %d ids: %s. Repairs so far: %d.", len(ids), ", ".join(faults), self.repairs)
+        return np.asarray(np.nan_to_num(chunk).clip(*self._range))
+
+    def _beyond_limits(self, chunks: NDArray[np.float64]) -> list[int]:
+        is_inside = (chunks >= self._limits[0]) & (chunks <= self._limits[1])
+        dimensions: list[int] = np.flatnonzero(~is_inside.all(axis=(0, 1))).tolist()
+        return dimensions
+
+    def _raw(self, action_chunk: Any) -> NDArray[np.float64]:
+        """[B, H, the tokenizer's dimensions], in the data's own units."""
+        given = as_array(action_chunk, "The chunk")
+        if given.ndim not in (2, 3) or given.dtype.kind not in "fiu":
+            raise InputError(f"The chunk is {given.dtype} of shape {given.shape}. Give numbers: [B, H, D] or [H, D].")
+        given = given[None] if given.ndim == 2 else given
+        self._check_shape(*given.shape[1:])
+        if (bad := np.argwhere(~np.isfinite(given))).size:
+            raise InputError("Chunk {}, step {}, dimension {} is not finite. Mend the data.".format(*bad[0]))
+        shift, spread = self._scaling(given.shape[2])
+        chunks: NDArray[np.float64] = given * spread + shift
+        if (used := np.argwhere(np.abs(chunks[:, :, self._width :]) > _PADDING)).size:
+            raise InputError(
+                f"Dimension {self._width + used[0, 2]} is not zero, and the tokenizer has only {self._width}. "
+                "Train it on all the dimensions that the policy emits."
+            )
+        self._called_dim = given.shape[2]
+        return chunks[:, :, : self._width]
+
+    def _check_shape(self, steps: int, width: int) -> None:
+        if steps != self.time_horizon or width < self._width:
+            raise InputError(
+                f"This tokenizer codes chunks of {self.time_horizon} steps and {self._width} dimensions, not of "
+                f"{steps} and {width}. Set the policy's chunk to that, or train the tokenizer with data.chunk={steps}."
+            )
+
+    def _scaling(self, width: int) -> NDArray[np.float64]:
+        """Padding that has no statistics stays zero."""
+        scaling = np.repeat([[0.0], [1.0]], width, axis=1)
+        scaling[:, : self.action_dim] = self._arrays["scaling"][:, :width]
+        return scaling
+
+    @cached_property
+    def _merger(self) -> ColumnMerger:
+        return ColumnMerger(self._arrays["rules"])
+
+    @cached_property
+    def _native(self) -> Any:
+        purpose = f"With quantizer={self.config['parts']['quantizer']['settings']['name']}, this call"
+        return _imported("tokexp.actions.export", purpose).NativeCodec(self.config, self._arrays)
+
+
+class _Coefficients:
+    """What LeRobot's pi0_fast decodes with: (ord(character) + min_token) / scale is the DCT over time of the chunk.
+
+    A character holds 20 bits. Where one scale cannot give every dimension its precision, both numbers are arrays,
+    which broadcast in that formula.
+    """
+
+    def __init__(self, processor: TokexpActionProcessor) -> None:
+        self._processor, self._dct = processor, processor._arrays["dct"]
+        shift, spread = processor._arrays["scaling"]
+        padding = processor.action_dim - processor._width
+        low, high = (np.pad(processor._limits, [(0, 0), (0, padding)]) - shift) / spread
+        middles = np.outer(self._dct.sum(axis=1), (low + high) / 2)
+        gain = np.abs(self._dct).sum(axis=1).max()
+        reach = gain * np.where(high > low, (high - low) / 2, 1)
+        lowest, room = middles - reach, sys.maxunicode - 2
+        self.scale: Any = float(room / ((middles + reach).max() - lowest.min()))
+        self.min_token: Any = int(np.floor(lowest.min() * self.scale))
+        if gain / 2 / self.scale > TOLERANCE * (processor._unit / spread[: processor._width]).min():
+            self.scale = room / (2 * reach)
+            self.min_token = np.floor(lowest * self.scale).ravel()
+
+    def decode(self, token_ids: Any) -> str:
+        chunk = self._processor.decode([as_array(token_ids, "The ids")], action_dim=self._processor.action_dim)[0]
+        points = np.rint(self._dct @ chunk * self.scale).ravel() - self.min_token
+        return "".join(map(chr, points.clip(0, sys.maxunicode).astype(np.int64).tolist()))
+
+
+def _imported(module: str, purpose: str) -> Any:
+    """By name, since transformers refuses to load a file with an import statement that it cannot satisfy."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{purpose} needs {module.partition('.')[0]} ({error}). Install it here.") from error

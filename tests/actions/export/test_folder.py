@@ -1,0 +1,172 @@
+import ast
+import builtins
+import json
+import os
+import subprocess
+import symtable
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import tokexp
+from support import command
+from support.actions import CHUNK, walks
+from support.processors import CASES, QUICK, STATE, WIDTH, Caller, case_of, exported, train_case
+from tokexp.actions.export import export_processor
+from tokexp.actions.export.processor import CONFIG, FILES, TokexpActionProcessor
+from tokexp.actions.export.source import joined_source
+from tokexp.actions.export.stats import read_scaling
+from tokexp.errors import InputError
+
+ON_THE_ROBOT = """
+import json, sys
+sys.modules.update(tokexp=None, transformers=None, scipy=None)
+from processing_tokexp import TokexpActionProcessor
+results = []
+for folder, chunks, ids in json.load(sys.stdin):
+    processor = TokexpActionProcessor.from_pretrained(folder)
+    try:
+        encoded = processor(chunks)
+    except ValueError as error:
+        encoded = str(error)
+    results.append([encoded, processor.decode([*ids, []]).tolist()])
+print(json.dumps(results))
+"""
+THROUGH_TRANSFORMERS = """
+import json, multiprocessing, operator, sys
+sys.modules.update(torch=None)  # it would take most of the time
+from transformers import AutoProcessor
+results = []
+for folder, chunks, ids in json.load(sys.stdin):
+    first = AutoProcessor.from_pretrained(folder, trust_remote_code=True, revision=None, code_revision=None)
+    first.save_pretrained("saved")
+    processor = AutoProcessor.from_pretrained("saved/", trust_remote_code=True)
+    with multiprocessing.get_context("spawn").Pool(1) as worker:
+        encoded = worker.apply_async(operator.call, (processor, chunks)).get(timeout=120)
+    results.append([encoded, first.decode([*ids, []], time_horizon=8, action_dim=4).tolist()])
+print(json.dumps(results))
+"""
+
+
+def run_elsewhere(program, names, folder):
+    """For each case, what the program encodes. What it decodes is checked here."""
+    cases = {str(folder / f"{name}-1.0"): case_of(name) for name in names}
+    processors = [exported(case, folder / place) for place, case in cases.items()]
+    given = [(place, case.moves.tolist(), case.native_ids()) for place, case in cases.items()]
+    environment = os.environ | {"HF_HOME": str(folder / "home"), "HF_HUB_OFFLINE": "1"}
+    options = {"input": json.dumps(given), "capture_output": True, "text": True, "env": environment}
+    done = subprocess.run([sys.executable, "-c", program], cwd=given[0][0], **options)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Repaired a chunk of 0 ids") == len(names)
+    results = json.loads(done.stdout)
+    for processor, (*_, ids), (_, decoded) in zip(processors, given, results, strict=True):
+        np.testing.assert_allclose(decoded, processor.decode([*ids, []]))
+    return {name: encoded for name, (encoded, _) in zip(names, results, strict=True)}
+
+
+@pytest.mark.parametrize("names", [QUICK, pytest.param(list(CASES), marks=pytest.mark.slow)], ids=["some", "all"])
+def test_the_folder_decodes_with_numpy_alone_and_ordered_encodes_too(names, tmp_path):
+    for name, encoded in run_elsewhere(ON_THE_ROBOT, names, tmp_path).items():
+        assert encoded == case_of(name).native_ids() if name.startswith("ordered") else "needs tokexp" in encoded
+
+
+@pytest.mark.skipif(not find_spec("transformers"), reason="transformers is not installed")
+@pytest.mark.parametrize("name", ["ordered", pytest.param("compact", marks=pytest.mark.slow)])
+def test_transformers_loads_and_saves_it_and_a_spawned_worker_encodes(name, tmp_path):
+    """The quick tests also run beside openpi's transformers 4.53."""
+    assert run_elsewhere(THROUGH_TRANSFORMERS, [name], tmp_path) == {name: case_of(name).native_ids()}
+
+
+def test_the_joined_modules_share_no_name_and_lack_none():
+    source, names = joined_source(), []
+    for node in ast.parse(source, feature_version=(3, 10)).body:
+        if isinstance(node, ast.Assign):
+            names += [one.id for target in node.targets for one in ast.walk(target) if isinstance(one, ast.Name)]
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.append(node.name)
+    assert len(names) == len(set(names))
+    tables, used, defined = [symtable.symtable(source, "joined", "exec")], set(), dict(vars(builtins))
+    for table in tables:
+        tables += table.get_children()
+        used |= {one.get_name() for one in table.get_symbols() if one.is_global() and one.is_referenced()}
+    exec(source, defined)
+    assert not used - defined.keys()
+
+
+@pytest.mark.slow
+def test_the_command_takes_a_folder_and_statistics(tmp_path):
+    keys = {"data": "actions", "data.path": str(command.write_walks(tmp_path / "walks.npz")), "data.chunk": CHUNK}
+    run = command.run_here(tmp_path / "run", keys | {"data.context": "none", "wandb.mode": "disabled"})
+    chunks = np.load(tmp_path / "walks.npz")["actions"][: 4 * CHUNK].reshape(4, CHUNK, -1)
+    caller = Caller("openpi", "quantile", chunks, tmp_path)
+    arguments = ["export", "run", "out/", "--stats", "stats.json"]
+    assert "go together" in command.tokexp(*arguments, cwd=tmp_path, status=2).stderr
+    command.tokexp(*arguments, "--normalization", "quantile", cwd=tmp_path)
+    processor = TokexpActionProcessor.from_pretrained(tmp_path / "out")
+    assert processor(caller.normalize(chunks)) == run.tokenizer().encode_batch(chunks)
+
+
+def test_only_an_earlier_export_is_replaced(tmp_path):
+    exported(case_of("dct"), tmp_path / "out")
+    (tmp_path / "out/README.md").write_text("mine")
+    assert exported(case_of("ordered"), tmp_path / "out").vocab_size == 32
+    assert sorted(one.name for one in (tmp_path / "out").iterdir()) == sorted([*FILES, "README.md"])
+
+    (tmp_path / "out" / CONFIG).write_text('{"processor_class": "UniversalActionProcessor"}')
+    for place, message in (
+        ("out", "neither empty nor an earlier export"),
+        (".", "neither empty nor an earlier export"),
+        ("tokenizer.json", "as a folder"),
+        ("out/README.md/in", "Cannot write"),
+    ):
+        with pytest.raises(InputError, match=message):
+            export_processor(case_of("dct").tokenizer, tmp_path / place)
+
+
+def test_what_no_caller_could_use_is_refused_with_the_override(tmp_path):
+    discrete = train_case({"name": "delta", "discrete": [3]}, "none", STATE | {"data.absolute": []})
+    for tokenizer, override in (
+        (tokexp.train(walks(0), chunk=CHUNK, tokenizer="none"), "data.context=none"),
+        (tokexp.train(walks(0), tokenizer="none"), "data.chunk"),
+        (discrete.tokenizer, r"data.absolute=\[3\]"),
+    ):
+        with pytest.raises(InputError, match=override):
+            export_processor(tokenizer, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_statistics_of_other_actions_get_a_warning(tmp_path, caplog):
+    case = case_of("compact")
+    caplog.clear()
+    exported(case, tmp_path / "out", Caller("lerobot", "mean_std", case.moves, tmp_path).normalization)
+    assert not caplog.records
+    exported(case, tmp_path / "out", Caller("lerobot", "mean_std", case.chunks, tmp_path).normalization)
+    assert "centred outside the training range" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "Cannot read"),
+        ([], "no statistics under action"),
+        ({"norm_stats": {"state": {}}}, "no statistics under action"),
+        ({"norm_stats": {"actions": {"mean": [0] * 4, "q01": None, "q99": None}}}, "lacks q01 and q99"),
+        ({"action": {"q01": [0] * 4, "q99": [1] * 3}}, "a finite number a dimension"),
+        ({"action": {"q01": [0] * 4, "q99": [1, 1, 1, float("nan")]}}, "a finite number a dimension"),
+        ({"action": {"q01": [0] * 4, "q99": [1, -1, 1, 1]}}, "dimension 1 a negative spread"),
+        ({"action": {"q01": [0] * 3, "q99": [1] * 3}}, "3 dimensions, and the tokenizer 4"),
+        ({"action": {"q01": [0] * 5, "q99": [1] * 5}}, "only columns of zeros"),
+    ],
+)
+def test_unusable_statistics_are_named(content, message, tmp_path):
+    (tmp_path / "stats.json").write_text(content if content == "" else json.dumps(content))
+    with pytest.raises(InputError, match=message):
+        read_scaling(tmp_path / "stats.json", "quantile", WIDTH)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_statistics_are_read_however_an_editor_saved_them(encoding, tmp_path):
+    (tmp_path / "stats.json").write_text('{"action": {"q01": [1, 5],\r\n "q99": [3, 5]}}', encoding)
+    assert read_scaling(tmp_path / "stats.json", "quantile", 2).tolist() == [[2, 5 + 5e-9], [1, 5e-9]]
