@@ -68,14 +68,14 @@ class Domain(ABC, Generic[Data]):
         return None
 
     @abstractmethod
-    def digest(self, file: Path, data: DataSettings) -> bytes:
+    def digests(self, files: Sequence[Path], data: DataSettings) -> list[bytes]:
         """Of what one of the input paths holds. Stored fingerprints rest on it, so it never changes."""
 
     def side_keys(self, data: DataSettings) -> Mapping[str, object]:
         """The keys of `data` for which arrays are read beside the values. Each has a fingerprint of its own."""
         return {}
 
-    def side_digest(self, file: Path, data: DataSettings, key: str) -> bytes:
+    def side_digests(self, files: Sequence[Path], data: DataSettings, key: str) -> list[bytes]:
         raise NotImplementedError("this domain has no side keys")
 
     def has_fields(self, file: Path) -> bool:

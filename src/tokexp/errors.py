@@ -2,11 +2,15 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import ModuleType
 
 RESTORE = "Restore it from a copy."
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:")
+_LFS_BYTES = 1024  # by its specification, a pointer is shorter
 
 
 class InputError(ValueError):
@@ -26,6 +30,13 @@ def damaged(path: object, cause: object, fix: str = RESTORE) -> InputError:
     return InputError(f"{path} is missing or damaged ({cause}). {fix}")
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    """What a clone without Git LFS leaves in the place of a large file."""
+    with suppress(OSError):  # the reader says what is wrong
+        if path.is_file() and path.stat().st_size < _LFS_BYTES and _LFS_POINTER.match(path.read_bytes()):
+            raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
+
+
 @contextmanager
 def reading(place: object, form: str | None = None, *, fix: str = RESTORE) -> Iterator[None]:
     """Name the file when reading it fails. Libraries raise all sorts of errors for damaged input.
@@ -37,6 +48,8 @@ def reading(place: object, form: str | None = None, *, fix: str = RESTORE) -> It
         yield
     except BaseException as error:
         is_fault = isinstance(error, Exception) or type(error).__name__ == "PanicException"  # from Rust, as in polars
+        if is_fault and isinstance(place, Path):
+            refuse_lfs_pointer(place)
         if not is_fault or isinstance(error, MemoryError) or (form and isinstance(error, InputError)):
             raise
         if form is None:

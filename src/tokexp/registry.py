@@ -72,6 +72,7 @@ class ReaderEntry(Entry):
     markers: tuple[str, ...] = ()  # a folder that holds one of these files is one dataset
     selectors: tuple[str, ...] = ()  # the keys of `data` that say where its values are
     may_hold_images: bool = False  # then its values are hashed, and not its bytes
+    takes_more_files: bool = False  # then like files may follow as further arguments, to be read in one call
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,12 +20,11 @@ def test_a_digest_in_passing_is_that_of_the_whole_file(tmp_path_factory, random,
                 start = stream.seek(random.choice([random.randint(0, size), stream.tell() + random.randint(0, 9000)]))
                 count = random.randint(0, size)
                 assert stream.read(count) == content[start : start + count]
-        file.unlink()
         assert digests.file_digest(file) == plain_digest(b".npz", content)
 
 
 def test_nothing_is_remembered_outside(tmp_path):
     with digests.noting():
-        digests.note(tmp_path, "actions", lambda: b"then")
-        assert digests.recall(tmp_path, "actions", lambda: b"now") == b"then"
-    assert digests.recall(tmp_path, "actions", lambda: b"now") == b"now"
+        digests.note(tmp_path, "actions", b"then")
+        assert digests.noted(tmp_path, "actions") == b"then"
+    assert digests.noted(tmp_path, "actions") is None

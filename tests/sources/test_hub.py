@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from support.datasets import assert_holds, read_actions, walks, write_lerobot, write_npz, write_zarr
+from support.rlds import write_rlds
 from tokexp import InputError
 from tokexp.sources import hub
 
@@ -26,14 +27,16 @@ class StandIn(BaseHTTPRequestHandler):
 
     def answer(self):
         path, files = unquote(urlparse(self.path).path), self.server.files
-        status, name = 200, path.removeprefix(f"/datasets/lab/arm/resolve/{COMMIT}/")
-        if path.removeprefix("/api/datasets/lab/arm/revision/") in ("main", "v2.0", "refs/pr/3", "fix/units"):
+        revision, _, name = path.removeprefix("/datasets/lab/arm/resolve/").partition("/")
+        status, is_known = 200, revision in (COMMIT, *self.server.revisions)
+        if (listed := path.removeprefix("/api/datasets/lab/arm/revision/")) in self.server.revisions:
+            self.server.listed.append(listed)
             siblings = [{"rfilename": name} for name in files]  # older clients list the files from these
             body = json.dumps({"id": "lab/arm", "sha": COMMIT, "siblings": siblings}).encode()
-        elif path.removeprefix("/api/datasets/lab/arm/tree/") in (COMMIT, "main"):
+        elif path.removeprefix("/api/datasets/lab/arm/tree/") in (COMMIT, *self.server.revisions):
             tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0" * 40} for name in files]
             body = json.dumps(tree).encode()
-        elif name in files:
+        elif is_known and name in files:
             self.server.asked.add(name)
             body = files[name]
         else:
@@ -42,6 +45,8 @@ class StandIn(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("X-Repo-Commit", COMMIT)
+        if status == 404 and "/resolve/" in path:
+            self.send_header("X-Error-Code", "EntryNotFound" if is_known else "RevisionNotFound")
         self.end_headers()
         return body
 
@@ -65,7 +70,9 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     hub.download.cache_clear()
 
-    def serve(**more):
+    def serve(revisions=("main", "v2.0", "refs/pr/3", "fix/units"), **more):
+        server.revisions, server.listed = revisions, []
+        serve.listed = server.listed
         root = tmp_path / "repo"
         server.files = {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()}
         server.files |= more
@@ -92,6 +99,37 @@ def test_a_lerobot_dataset_comes_without_its_videos(version, serve, tmp_path, mo
     hub.download.cache_clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert_holds(read_actions("hf://datasets/lab/arm/"), EPISODES)
+
+
+@pytest.mark.parametrize(
+    ("revisions", "given", "taken"),
+    [
+        (("main", "v2.1", "v3.0"), "", "v3.0"),
+        (("main", "v2.0", "v2.1"), "", "v2.1"),
+        (("main", "v3.0"), "@main", "main"),
+        (("main",), "", "main"),
+    ],
+)
+def test_a_lerobot_dataset_comes_at_the_tag_that_lerobot_loads(revisions, given, taken, serve, tmp_path):
+    write_lerobot(tmp_path / "repo", EPISODES, 3)
+    serve(revisions)
+    assert_holds(read_actions(f"hf://datasets/lab/arm{given}"), EPISODES)
+    assert set(serve.listed) == {taken}
+
+
+def test_a_tag_means_nothing_to_another_format(serve, tmp_path):
+    (tmp_path / "repo").mkdir()
+    write_npz(tmp_path / "repo/a.npz", EPISODES)
+    serve(("main", "v3.0"))
+    read_actions("hf://datasets/lab/arm")
+    assert set(serve.listed) == {"main"}
+
+
+def test_an_rlds_dataset_comes_without_its_other_splits(serve, tmp_path):
+    write_rlds(tmp_path / "repo/1.0.0", {"train": [[{"action": one} for one in EPISODES]], "val": [[]]})
+    asked = serve()
+    assert_holds(read_actions("hf://datasets/lab/arm", split="train"), EPISODES)
+    assert not [name for name in asked if "val" in name]
 
 
 @pytest.mark.parametrize("inside", ["train", "train/a.npz", "train/*", "**/a.npz"])

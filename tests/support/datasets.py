@@ -67,6 +67,32 @@ def write_zarr(folder, episodes, zarr_format=2):
     return folder
 
 
+def write_arrays(path, arrays):
+    """In the format that the suffix names."""
+    arrays = {name: np.array(value) if isinstance(value, list | range) else value for name, value in arrays.items()}
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+    elif path.suffix == ".h5":
+        import h5py
+
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    elif path.suffix == ".zarr":
+        import zarr
+
+        root = zarr.open_group(path, mode="w", zarr_format=2)
+        for name, array in arrays.items():
+            root[name] = array
+    elif path.suffix == ".parquet":
+        pl.DataFrame(arrays).write_parquet(path)
+    else:
+        flat = {name: array for name, array in arrays.items() if array.ndim == 1}
+        for name in arrays.keys() - flat.keys():
+            flat |= {f"{name}_{index}": column.astype(float) for index, column in enumerate(arrays[name].T)}
+        pl.DataFrame(flat).write_csv(path)
+    return path
+
+
 def read_actions(path, **keys):
     return read_corpus(path, DataSettings(name="actions", **keys))
 

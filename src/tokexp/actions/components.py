@@ -17,33 +17,33 @@ _actions = partial(
 )
 _reader = partial(ReaderEntry, "reader", domains=("actions",))
 _READERS, _QUANTIZERS, _FAMILIES = (f"tokexp.actions.{name}" for name in ("readers", "quantizers", "families"))
-_KEY, _TABLE = ("key",), ("key", "columns", "episode_column")
+_ARRAYS, _TABLE = ("key", "episode_column"), ("key", "columns", "episode_column")
+_tables = partial(_reader, selectors=_TABLE, takes_more_files=True)
+_rich = partial(_reader, may_hold_images=True)
 
 ENTRIES = [
     _actions("actions"),
     _actions("demo", is_generated=True),
     _steps("cells", "tokexp.actions.domain:CELLS", (options.StepData,), domain="cells"),
-    _reader("npz", f"{_READERS}.numpy_files:read_npz", suffixes=(".npz",), selectors=_KEY),
+    _reader("npz", f"{_READERS}.numpy_files:read_npz", suffixes=(".npz",), selectors=_ARRAYS),
     _reader("npy", f"{_READERS}.numpy_files:read_npy", suffixes=(".npy",)),
-    _reader(
-        "parquet", f"{_READERS}.tables:read_parquet", suffixes=(".parquet",), selectors=_TABLE, may_hold_images=True
-    ),
-    _reader("csv", f"{_READERS}.csv_file:read_csv", suffixes=(".csv", ".tsv"), selectors=_TABLE),
-    _reader("hdf5", f"{_READERS}.hdf5:read_hdf5", suffixes=(".hdf5", ".h5"), selectors=_KEY, may_hold_images=True),
-    _reader(
+    _tables("csv", f"{_READERS}.csv_file:read_csv", suffixes=(".csv", ".tsv")),
+    _tables("parquet", f"{_READERS}.parquet_files:read_parquet", suffixes=(".parquet",), may_hold_images=True),
+    _rich("minari", f"{_READERS}.parquet_files:read_minari_arrow", markers=("0/part-0.arrow",), selectors=_TABLE),
+    _rich("hdf5", f"{_READERS}.hdf5:read_hdf5", suffixes=(".hdf5", ".h5"), selectors=(*_ARRAYS, "split")),
+    _rich("rlds", f"{_READERS}.rlds:read_rlds", markers=("features.json",), selectors=("key", "split")),
+    _rich(
         "lerobot",
         f"{_READERS}.lerobot:read_lerobot",
         markers=("meta/info.json",),
-        selectors=("key", "columns"),
-        may_hold_images=True,
+        selectors=("key", "columns", "split"),
     ),
-    _reader(
+    _rich(
         "zarr",
         f"{_READERS}.zarr_store:read_zarr",
         suffixes=(".zarr.zip",),
         markers=(".zgroup", ".zarray", "zarr.json"),
-        selectors=_KEY,
-        may_hold_images=True,
+        selectors=_ARRAYS,
     ),
     Entry("quantizer", "delta", f"{_QUANTIZERS}.differences:Differences", (options.DeltaOptions,)),
     Entry("quantizer", "uniform", f"{_QUANTIZERS}.differences:Uniform", (options.GridOptions,)),

@@ -105,7 +105,7 @@ class ActionDomain(_StepDomain[Episodes]):
     is_prepared_slowly = True
 
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
-        return [file for file, _ in formats.find_datasets(path, data)]
+        return formats.find_datasets(path, data)
 
     def read(self, path: PathSpec, data: DataSettings) -> Episodes:
         return join_actions(formats.read_recordings(path, data))
@@ -118,14 +118,14 @@ class ActionDomain(_StepDomain[Episodes]):
             (path, test_path, sets),
         )
 
-    def digest(self, file: Path, data: DataSettings) -> bytes:
-        return formats.dataset_digest(file, ActionData.of(data))
+    def digests(self, files: Sequence[Path], data: DataSettings) -> list[bytes]:
+        return formats.dataset_digests(files, data, formats.ACTIONS)
 
     def side_keys(self, data: DataSettings) -> Mapping[str, object]:
         return formats.side_keys(data)
 
-    def side_digest(self, file: Path, data: DataSettings, key: str) -> bytes:
-        return formats.side_digest(file, data, key)
+    def side_digests(self, files: Sequence[Path], data: DataSettings, key: str) -> list[bytes]:
+        return formats.dataset_digests(files, data, key)
 
     def has_fields(self, file: Path) -> bool:
         return "key" in formats.reader_for(file).selectors
@@ -181,8 +181,8 @@ class CellDomain(_StepDomain[Cells]):
             (path, test_path, sets),
         )
 
-    def digest(self, file: Path, data: DataSettings) -> bytes:
-        return file_digest(file)
+    def digests(self, files: Sequence[Path], data: DataSettings) -> list[bytes]:
+        return list(map(file_digest, files))
 
     def from_memory(self, items: Any, bins: Any) -> Cells | None:
         return None if bins is None or isinstance(items[0], str) else arrays.cells_from(items, bins)

@@ -18,8 +18,14 @@ def suffixes(domain: str) -> list[str]:
 
 
 def folder_reader(folder: Path, domain: str) -> ReaderEntry | None:
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return None
     marked = (it for it in readers(domain) for marker in it.markers if os.path.isfile(folder / marker))  # noqa: PTH113
     return next(marked, None)
+
+
+def is_dataset(folder: Path, domain: str) -> bool:
+    return folder_reader(folder, domain) is not None
 
 
 def reader_of(path: Path, domain: str) -> ReaderEntry | None:

@@ -1,11 +1,18 @@
 """hf://datasets/OWNER/NAME[@REVISION][/PATH], through the Hub's own client and cache."""
 
 import functools
+import logging
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from tokexp.errors import InputError, import_extra
+
+logger = logging.getLogger(__name__)
+
+Tags = tuple[tuple[str, str], ...]  # an address with no revision means the first of these tags that has this file
 
 # Of the revisions, only the Hub's own refs may hold a slash that is not written %2F.
 _ADDRESS = re.compile(
@@ -18,7 +25,7 @@ _MEDIA = [
 
 
 @functools.cache  # a job reads and fingerprints the same commit, and a sweep asks the Hub once
-def download(address: str, endings: tuple[str, ...]) -> Path:
+def download(address: str, endings: tuple[str, ...], tags: Tags = ()) -> Path:
     """The local counterpart of `address`, which may still be a glob. Below it, only `endings` are fetched."""
     hub = import_extra("huggingface_hub", "hub", f"Reading {address}")
     form = "Write it as hf://datasets/OWNER/NAME, and add @REVISION or /PATH if you need them."
@@ -34,7 +41,7 @@ def download(address: str, endings: tuple[str, ...]) -> Path:
         folder = hub.snapshot_download(
             parts["id"],
             repo_type="dataset",
-            revision=parts["revision"] and unquote(parts["revision"]),
+            revision=unquote(parts["revision"]) if parts["revision"] else _first_tag(hub, parts["id"], tags),
             allow_patterns=wanted,
             ignore_patterns=[_any_case(pattern) for pattern in _MEDIA],
         )
@@ -45,6 +52,16 @@ def download(address: str, endings: tuple[str, ...]) -> Path:
             "Check the name and the network. For a private dataset, run `hf auth login`."
         ) from error
     return Path(folder, path)
+
+
+def _first_tag(hub: Any, name: str, tags: Tags) -> str | None:
+    """By fetching the file, which the client's cache can also answer offline."""
+    for tag, file in tags:
+        with suppress(hub.errors.RevisionNotFoundError, hub.errors.EntryNotFoundError):
+            hub.hf_hub_download(name, file, repo_type="dataset", revision=tag)
+            logger.info(f"Reading {name} at its tag {tag}. For another revision, add one such as @main.")
+            return tag
+    return None
 
 
 def _any_case(pattern: str) -> str:

@@ -79,12 +79,12 @@ def fingerprint(data: DataSettings) -> dict[str, str]:
         return {}
     domain, paths = domain_of(data), {"path": _path(data), "test_path": data.test_path}
     files = {key: domain.input_paths(path, data) for key, path in paths.items() if path is not None}
-    digests = {key: [domain.digest(file, data) for file in own] for key, own in files.items()}
+    digests = {key: domain.digests(own, data) for key, own in files.items()}
     for name, members in named_sets(data.test_sets, data).items():
         files.setdefault("test_sets", []).extend(members)
-        digests.setdefault("test_sets", []).extend([f"{name}\0".encode(), *(domain.digest(it, data) for it in members)])
+        digests.setdefault("test_sets", []).extend([f"{name}\0".encode(), *domain.digests(members, data)])
     for key in domain.side_keys(data):
-        digests[key] = [domain.side_digest(file, data, key) for own in files.values() for file in own]
+        digests[key] = domain.side_digests([file for own in files.values() for file in own], data, key)
     return {key: xxhash.xxh3_128_hexdigest(b"".join(own)) for key, own in digests.items()}
 
 

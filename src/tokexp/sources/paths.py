@@ -30,6 +30,7 @@ def find_files(
     suffixes: Sequence[str],
     is_dataset: Callable[[Path], bool] = lambda folder: False,
     dataset_parts: Sequence[str] = (),
+    tags: hub.Tags = (),
 ) -> list[Path]:
     """The files that `path` stands for.
 
@@ -45,7 +46,7 @@ def find_files(
     for entry in entries:
         local = str(entry)
         if local.startswith("hf://"):
-            local = str(hub.download(local, (*endings, *dataset_parts)))
+            local = str(hub.download(local, (*endings, *dataset_parts), tags))
         found = dict.fromkeys(
             file for match in _matches(local, str(entry)) for file in _below(match, endings, is_dataset)
         )

@@ -43,9 +43,9 @@ class Text(Domain[Documents]):
             return None
         return [(name, len(files)) for name, files in named_files(data.path, documents.text_files).items()]
 
-    def digest(self, file: Path, data: DataSettings) -> bytes:
-        files = sorted(filter(Path.is_file, file.rglob("*"))) if file.is_dir() else [file]
-        return b"".join(map(file_digest, files))
+    def digests(self, files: Sequence[Path], data: DataSettings) -> list[bytes]:
+        members = (sorted(filter(Path.is_file, file.rglob("*"))) if file.is_dir() else [file] for file in files)
+        return [b"".join(map(file_digest, own)) for own in members]
 
     def has_fields(self, file: Path) -> bool:
         return formats.has_fields(file)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,11 +14,15 @@ from support.datasets import (
     read_actions,
     step_table,
     walks,
+    write_arrays,
     write_lerobot,
     write_npz,
     write_zarr,
 )
+from support.rlds import write_rlds
 from tokexp import InputError
+from tokexp.settings.data import DataSettings
+from tokexp.sources import read_corpus
 
 EPISODES = walks((5, 3, 4, 1, 2, 2, 2, 2, 2, 2, 3))  # more than ten, so that order by number matters
 
@@ -65,6 +70,9 @@ WRITERS = {
     "robomimic": robomimic,
     "aloha": aloha,
     "parquet": parquet,
+    "rlds": lambda folder: write_rlds(
+        folder / "set", {"train": [[{"action": one, "observation/state": one + 1} for one in EPISODES]]}
+    ),
 }
 
 
@@ -85,6 +93,7 @@ def test_every_format_gives_the_same_episodes(form, tmp_path):
         ("zipped_zarr", "set.zarr.zip"),
         ("robomimic", "demos.hdf5"),
         ("parquet", "steps?1?.parquet"),
+        ("rlds", "features.json"),
     ],
 )
 def test_an_empty_or_truncated_file_is_named(form, victim, share, tmp_path):
@@ -100,6 +109,7 @@ def test_an_empty_or_truncated_file_is_named(form, victim, share, tmp_path):
     ("form", "key", "listed"),
     [
         ("lerobot3", "observation.state", "observation.state, action"),
+        ("rlds", "observation/state", "action, observation/state"),
         ("zarr2", "state", "data/action, data/state"),
         ("robomimic", "obs/joints", r"data/demo_\*/actions, data/demo_\*/obs/joints"),
         ("parquet", "observation.state", "observation.state, action"),
@@ -126,37 +136,6 @@ def test_episode_ends_must_tile_the_steps(episode_ends, message, tmp_path):
     np.savez(tmp_path / "a.npz", actions=np.ones((4, 2)), episode_ends=episode_ends)
     with pytest.raises(InputError, match=message):
         read_actions(tmp_path)
-
-
-def write_arrays(path, arrays):
-    if path.suffix == ".npz":
-        np.savez(path, **arrays)
-    else:
-        with h5py.File(path, "w") as file:
-            file.update(arrays)
-    return path
-
-
-@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
-@pytest.mark.parametrize(
-    ("shape", "marks", "message"),
-    [
-        ((6, 2), {"episode_index": [0, 0, 0, 1, 1, 1]}, "episode_index but no episode_ends"),
-        ((6, 2), {"traj_lengths": [3, 3]}, "traj_lengths but no episode_ends"),
-        ((2, 3, 2), {"lengths": [3, 2]}, "without padding"),
-        ((6, 2), {"a/episode_ends": [6], "b/episode_ends": [3, 6]}, "several lists"),
-    ],
-)
-def test_episodes_marked_in_another_way_do_not_run_together(name, shape, marks, message, tmp_path):
-    with pytest.raises(InputError, match=message):
-        read_actions(write_arrays(tmp_path / name, {"actions": np.ones(shape)} | marks))
-
-
-@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
-def test_one_episode_may_carry_its_number(name, tmp_path):
-    marks = {"episode_id": 7, "episode_index": [7] * 5, "episode_starts": [1, 0, 0, 0, 0], "episode_reward": range(5)}
-    marks |= {"start": [1, 2, 3], "trajectory": EPISODES[0]}
-    assert_holds(read_actions(write_arrays(tmp_path / name, {"actions": EPISODES[0]} | marks)), EPISODES[:1])
 
 
 @pytest.mark.parametrize("storage", [{}, {"chunks": (4, 3)}, {"chunks": (4, 2), "compression": "gzip"}])
@@ -231,24 +210,96 @@ def test_a_missing_zarr_chunk_is_not_read_as_zeros(tmp_path):
         read_actions(tmp_path)
 
 
-def test_an_incomplete_lerobot_dataset_is_refused(tmp_path):
-    folder = write_lerobot(tmp_path / "v2", EPISODES, 2)
-    (folder / "data/chunk-000/episode_000002.parquet").unlink()
-    with pytest.raises(InputError, match="lacks 1 of its 11 episodes: 2"):
-        read_actions(folder)
-    assert_holds(read_actions(folder / "data"), EPISODES[:2] + EPISODES[3:])
-    folder = write_lerobot(tmp_path / "v3", EPISODES, 3)
-    step_table(EPISODES).head(-1).write_parquet(folder / "data/chunk-000/file-000.parquet")
-    with pytest.raises(InputError, match="episode 10 has 2 steps, but meta/ lists 3"):
-        read_actions(folder)
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'5' * 64}\nsize 900000000\n"
 
 
-@pytest.mark.parametrize("names", [["a", "b", "c"], [["a", "b", "c"]], {"motors": ["a", "b", "c"]}])
-def test_lerobot_rows_are_sorted_and_dimensions_named(names, tmp_path):
-    folder = write_lerobot(tmp_path / "set", EPISODES, 3, names)
-    step_table(EPISODES).reverse().write_parquet(folder / "data/chunk-000/file-000.parquet")
-    assert_holds(read_actions(folder), EPISODES)
-    assert read_actions(folder).names == ("a", "b", "c")
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_git_lfs_pointer_is_named_wherever_it_stands(form, tmp_path):
+    path, refused = WRITERS[form](tmp_path), 0
+    files = [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*")))
+    for file in files[:3] + files[3:][-6:]:
+        content = file.read_bytes()
+        file.write_text(POINTER)
+        try:
+            assert_holds(read_actions(path), EPISODES)
+        except InputError as error:
+            assert f"{file} is a Git LFS pointer" in str(error)
+            refused += 1
+        file.write_bytes(content)
+    assert refused
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("actions", "a.csv"), ("cells", "a.npz"), *(("text", f"a.{it}") for it in ("txt", "jsonl.gz"))]
+)
+def test_a_git_lfs_pointer_is_no_text(kind, name, tmp_path):
+    (tmp_path / name).write_text(POINTER.replace("\n", "\r\n"))
+    with pytest.raises(InputError, match="Git LFS pointer"):
+        read_corpus(tmp_path, DataSettings(name=kind))
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_the_codec_of_a_zarr_camera_does_not_matter(zarr_format, zipped, tmp_path):
+    store = write_zarr(tmp_path / "store", EPISODES, zarr_format)
+    described = store / "data/state" / (".zarray" if zarr_format == 2 else "zarr.json")
+    codec = {"compressor": {"id": "jpegxl"}} if zarr_format == 2 else {"codecs": [{"name": "jpegxl"}]}
+    described.write_text(json.dumps(json.loads(described.read_text()) | codec))
+    path = shutil.make_archive(tmp_path / "set.zarr", "zip", store) if zipped else store
+    assert_holds(read_actions(path), EPISODES)
+    with pytest.raises(InputError, match="jpegxl"):
+        read_actions(path, key="state")
+
+
+def test_the_filter_of_an_hdf5_camera_does_not_matter(tmp_path):
+    with h5py.File(write_arrays(tmp_path / "a.h5", {"action": EPISODES[0]}), "a") as file:
+        camera = file.create_dataset(
+            "camera", (5, 8), "u1", chunks=(5, 8), compression=32099, allow_unknown_filter=True
+        )
+        camera.id.write_direct_chunk((0, 0), b"packed")
+    assert_holds(read_actions(tmp_path), EPISODES[:1])
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5", "a.zarr", "a.parquet"])
+def test_other_actions_get_a_word(name, tmp_path, caplog):
+    values = EPISODES[0]
+    arrays = {"action": values, "base_action": values[:, :2], "action_is_pad": np.zeros(5), "episode_id": np.ones(5)}
+    path = write_arrays(tmp_path / name, arrays)
+    assert_holds(read_actions(path, key=["action", "base_action"]), [np.hstack([values, values[:, :2]])])
+    assert not caplog.text
+    assert_holds(read_actions(path), [values])
+    assert "also has base_action, which is not read. Take all with 'data.key=[action,base_action]'" in caplog.text
+
+
+def test_a_split_of_robomimic(tmp_path, caplog):
+    with h5py.File(path := robomimic(tmp_path), "a") as file:
+        file["mask/valid"], file["mask/stale"] = np.array([b"demo_10", b"demo_2"]), np.array([b"demo_77"])
+    assert_holds(read_actions(path, split="valid"), [EPISODES[2], EPISODES[10]])
+    for split, message in [("val", "Did you mean valid"), ("stale", "lists demo_77, which it lacks")]:
+        with pytest.raises(InputError, match=message):
+            read_actions(path, split=split)
+    read_actions([path, write_npz(tmp_path / "b.npz", EPISODES)], split="valid")
+    assert "read whole, since they have no splits" in caplog.text
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "parquet", "arrow"])
+def test_minari_has_an_observation_more_than_actions(storage, tmp_path):
+    for number, actions in enumerate(EPISODES):
+        ending = {"rewards": np.ones(len(actions)), "truncations": np.zeros(len(actions), bool)}
+        arrays = {"actions": actions, "terminations": np.arange(len(actions)) == len(actions) - 1} | ending
+        seen = {"observations": np.vstack([actions + 1, np.ones((1, 3), np.float32)])}
+        if storage == "hdf5":
+            with h5py.File(tmp_path / "main_data.hdf5", "a") as file:
+                file.create_group(f"episode_{number}").update(arrays | seen)
+        else:
+            table = pl.DataFrame(
+                seen | {key: np.concatenate([it, np.zeros_like(it[:1])]) for key, it in arrays.items()}
+            )
+            (tmp_path / str(number)).mkdir()
+            (table.write_ipc if storage == "arrow" else table.write_parquet)(tmp_path / f"{number}/part-0.{storage}")
+    corpus = read_actions(tmp_path, observation="observations")
+    assert_holds(corpus, EPISODES)
+    np.testing.assert_array_equal(corpus.observation, corpus.values + 1)
 
 
 def test_a_ragged_parquet_column_names_its_row(tmp_path):
@@ -295,6 +346,7 @@ def test_the_wrong_kind_of_data_names_the_right_one(tmp_path):
         ("aloha_insertion.npz", (25_000, 14), 50),
         ("franka_npy", (27_000, 7), 27),
         ("robosuite_wipe.hdf5", (174, 6), 1),
+        ("d4rl_style", (20_000, 3), 11),  # ten flags, and 1,000 steps after the last
     ],
 )
 def test_real_datasets_load(name, shape, episodes, test_data):

@@ -5,6 +5,7 @@ import pytest
 
 from support.command import run_here
 from support.datasets import assert_holds, ends, read_actions, step_table, walks, write_lerobot, write_npz, write_zarr
+from support.rlds import write_rlds
 from tokexp import InputError
 from tokexp.domain import domain_of
 from tokexp.settings.schema import parse_settings
@@ -34,12 +35,23 @@ def csv(folder):
     return folder / "a.csv"
 
 
+def parquet(folder):
+    step_table(EPISODES).write_parquet(folder / "a.parquet")
+    return folder / "a.parquet"
+
+
+def rlds(folder):
+    return write_rlds(folder / "a", {"train": [[{"action": one, "observation/state": one + 1} for one in EPISODES]]})
+
+
 FORMS = {  # with the keys of the actions and of the state
     "npz": (npz, "actions", "state"),
     "hdf5": (robomimic, "actions", "obs/state"),
     "zarr": (lambda folder: write_zarr(folder / "a.zarr", EPISODES), "action", "state"),
     "lerobot": (lambda folder: write_lerobot(folder / "a", EPISODES, 2), "action", "observation.state"),
     "csv": (csv, "action", "state"),
+    "parquet": (parquet, "action", "observation.state"),
+    "rlds": (rlds, "action", "observation/state"),
 }
 
 

@@ -1,11 +1,14 @@
 """Which columns of a table hold the actions, and which tell episodes and steps apart."""
 
 import re
-import shlex
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from tokexp.actions.options import ActionData
-from tokexp.actions.readers.keys import ACTION_NAMES, NoSuchKey, listing
+from tokexp.actions.readers.episode_ends import UNMARKED
+from tokexp.actions.readers.keys import ACTION_NAMES, NoSuchKey, list_override, listing, notes_on_choice
+from tokexp.actions.readers.keys import words as _words
+from tokexp.actions.readers.mark_names import EPISODE, NUMBERING, STEP, counts_steps, flag_side
 from tokexp.errors import InputError
 
 _TIME = {"time", "times", "timestamp", "timestamps", "stamp", "datetime", "date"}
@@ -13,17 +16,22 @@ _SECONDS = {
     part + unit for part in ("", "m", "u", "n", "milli", "micro", "nano") for unit in ("sec", "secs", "seconds")
 }
 _CLOCK = _TIME | _SECONDS | {"t", "ts", "elapsed", "millis", "micros", "nanos"}
-_STEP = {"frame", "step", "timestep", "tick", "sample", "row", "seq"}
-_EPISODE = {"episode", "ep", "demo", "demonstration", "traj", "trajectory", "trial", "rollout"}
-_NUMBERING = {"index", "idx", "id", "number", "num", "no", "nr", "count", "counter"}
-_BOOKKEEPING = _CLOCK | _STEP | _EPISODE | _NUMBERING | {"task", "dt"}
+_BOOKKEEPING = _CLOCK | STEP | EPISODE | NUMBERING | {"task", "dt"}
 _TIME_UNITS = {"ms", "us", "ns"}
 _QUALIFIERS = _TIME_UNITS | {"s", "unix", "epoch", "utc", "wall", "sim", "header"}
-_BOUNDS = {"end", "ends", "start", "starts", "len", "lens", "length", "lengths"}
+_MOST_OFFERS = 12
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+@dataclass(frozen=True)
+class Marks:
+    """The columns that tell episodes apart."""
+
+    episode: str | None = None  # each row's episode
+    others: tuple[str, ...] = ()  # without that: flags, or a counter that starts again
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.others if self.episode is None else (self.episode,)
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -35,16 +43,10 @@ def is_bookkeeping(name: str) -> bool:
     return bool(unnumbered) and (set(words) <= _BOOKKEEPING or unnumbered[-1] in _TIME)
 
 
-def marks_episodes(name: str) -> bool:
-    """Such as episode_index, traj_lengths or ends."""
-    words = set(_words(name)) - _NUMBERING - {"ids", "indices"}
-    return name in ("ends", "lengths") or (bool(words & _EPISODE) and words <= _EPISODE | _BOUNDS)
-
-
 def is_step_order(name: str) -> bool:
     """Whether the column should rise through an episode."""
-    words = set(_words(name)) - _QUALIFIERS - _NUMBERING
-    return bool(words) and words <= _TIME | _STEP | {"t"}
+    words = set(_words(name)) - _QUALIFIERS - NUMBERING
+    return bool(words) and words <= _TIME | STEP | {"t"}
 
 
 def stem(name: str) -> str:
@@ -64,13 +66,22 @@ def find_column(name: str, columns: Collection[str], setting: str, place: str) -
     return matches[0]
 
 
-def episode_column(columns: Collection[str], data: ActionData, place: str) -> str | None:
+def find_marks(columns: Collection[str], data: ActionData, place: str) -> Marks:
+    if data.episode_column == UNMARKED and UNMARKED not in columns:
+        return Marks()
     if data.episode_column is not None:
-        return find_column(data.episode_column, columns, "data.episode_column", place)
-    found = [name for name in columns if (words := set(_words(name)) - _NUMBERING) and words <= _EPISODE]
+        name = find_column(data.episode_column, columns, "data.episode_column", place)
+        return Marks(others=(name,)) if flag_side(name) or counts_steps(name) else Marks(name)
+    found = [name for name in columns if (words := set(_words(name)) - NUMBERING) and words <= EPISODE]
     if len(found) > 1:
         raise InputError(f"{place} has several episode columns. Set data.episode_column to one of: {listing(found)}.")
-    return found[0] if found else None
+    others = tuple(filter(flag_side, columns)) or tuple(filter(counts_steps, columns))
+    return Marks(found[0]) if found else Marks(others=others)
+
+
+def candidates(columns: Collection[str], marks: Marks) -> list[str]:
+    """Those that could hold actions."""
+    return [name for name in columns if name not in marks.names and not is_bookkeeping(name) and not flag_side(name)]
 
 
 def named_columns(columns: Collection[str], data: ActionData, place: str) -> list[str] | None:
@@ -81,9 +92,25 @@ def named_columns(columns: Collection[str], data: ActionData, place: str) -> lis
             raise InputError(f"data.columns must name at least one column, and each once, from: {listing(columns)}.")
         return chosen
     if (key := data.one_key) is not None:
-        return _numbered_columns(key, columns) or [find_column(key, columns, "data.key or data.columns", place)]
+        parts = _numbered_columns(key, columns) or parts_of(key, columns)
+        return parts or [find_column(key, columns, "data.key or data.columns", place)]
     found = [name for name in columns if name.casefold() in ACTION_NAMES]
-    return found if len(found) == 1 else None
+    if found:
+        return found if len(found) == 1 else None
+    return [part for name in ACTION_NAMES for part in parts_of(name, columns) if not is_bookkeeping(part)] or None
+
+
+def parts_of(key: str, columns: Collection[str]) -> list[str]:
+    """action stands for action.arm and action.gripper, if no column has that very name."""
+    if whole := [name for name in columns if _words(name) == _words(key)]:
+        return [key] if key in whole else []
+    found = [name for name in columns if name.casefold().startswith((f"{key.casefold()}.", f"{key.casefold()}/"))]
+    return sorted(found, key=_numbers_in) if len(set(map(stem, found))) == 1 else found
+
+
+def notes_on_columns(chosen: Sequence[str], columns: Collection[str], data: ActionData) -> list[str]:
+    are_parts = len(set(map(stem, chosen))) > 1
+    return [] if data.key or data.columns else notes_on_choice(chosen, columns, are_parts)
 
 
 def _numbered_columns(key: str, columns: Collection[str]) -> list[str]:
@@ -107,11 +134,18 @@ def columns_of_one_stem(columns: Sequence[str], numeric: Collection[str], place:
             f"{place} has no numeric column but time and indices (others: {listing(columns)}). "
             "Write the actions as plain numbers, or name their columns in data.columns."
         )
+    every = [name for name in columns if name in numeric]
     alone = [group[0] for group in choices if len(group) == 1]
-    offers = [group for group in choices if len(group) > 1] + [alone] * bool(alone)
+    by_ending: dict[str, list[str]] = {}  # as in elbow.pos, wrist.pos, elbow.vel, wrist.vel
+    for name in every:
+        by_ending.setdefault("".join(_words(name)[-1:]), []).append(name)
+    stems = [group for group in choices if len(group) > 1] + [alone] * bool(alone)
+    endings = [group for ending, group in by_ending.items() if len(group) > 2 and ending.isalpha()]
+    offers = list(dict.fromkeys(map(tuple, [*endings, *stems])))[: _MOST_OFFERS - 1]
+    offers += [tuple(every)] * (tuple(every) not in offers)
     raise InputError(
         f"{place} leaves a choice of columns. Name those that hold the actions, from:\n"
-        + "\n".join(f"  {columns_override(group)}" for group in offers[:12])
+        + "\n".join(f"  {columns_override(group)}" for group in offers)
     )
 
 
@@ -120,6 +154,4 @@ def _numbers_in(name: str) -> list[int]:
 
 
 def columns_override(names: Sequence[str]) -> str:
-    """As it is typed in a shell."""
-    quoted = [name if re.fullmatch(r"[A-Za-z_][\w./-]*", name, re.ASCII) else f'"{name}"' for name in names]
-    return shlex.quote(f"data.columns=[{','.join(quoted)}]")
+    return list_override("data.columns", names)

@@ -1,28 +1,31 @@
 """The datasets of real-valued actions that a path stands for, each with its reader."""
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from tokexp.actions.options import ActionData
-from tokexp.actions.readers import selection
+from tokexp.actions.readers import notices, selection
 from tokexp.actions.readers.keys import ACTION_NAMES, NoSuchKey
+from tokexp.actions.readers.mark_names import USUAL_MARKS
 from tokexp.actions.readers.recording import Recording
 from tokexp.actions.readers.selection import Key, SideKeys
+from tokexp.corpus import pieces
 from tokexp.errors import InputError
 from tokexp.registry import ReaderEntry
 from tokexp.settings.data import DataSettings
-from tokexp.sources import formats
-from tokexp.sources.digests import file_digest
+from tokexp.sources import digests, formats
+from tokexp.sources.batches import in_batches
 from tokexp.sources.paths import PathSpec, find_files
+from tokexp.sources.sharing import shared, sharing
 
-logger = logging.getLogger(__name__)
-
-SELECTORS = ("key", "columns", "episode_column", "split")
+ACTIONS = "actions"  # the facet of a file that is no side array
 _DOMAIN = "actions"
+# LeRobot loads the tag of its own format, which may differ from the main branch.
+_HUB_TAGS = tuple((tag, "meta/info.json") for tag in ("v3.0", "v2.1", "v2.0"))
 
 
 def side_keys(settings: DataSettings) -> SideKeys:
@@ -36,87 +39,125 @@ def side_keys(settings: DataSettings) -> SideKeys:
     return keys
 
 
-def find_datasets(path: PathSpec, settings: DataSettings) -> list[tuple[Path, ReaderEntry]]:
-    arrays = [*(selection.as_list(settings.key) or ACTION_NAMES), "episode_ends"]
+def find_datasets(path: PathSpec, settings: DataSettings) -> list[Path]:
+    arrays = [*(selection.as_list(settings.key) or ACTION_NAMES), *USUAL_MARKS]
+    data = ActionData.of(settings)
+    arrays += selection.as_list(data.episode_column)
     for key in side_keys(settings).values():
         arrays += selection.as_list(key) or selection.OBSERVATION_NAMES
     markers = [marker for reader in formats.readers(_DOMAIN) for marker in reader.markers]
-    parts = [*markers, "meta/episodes.jsonl", *(f"{array.strip('/')}/*" for array in arrays)]
-    files = find_files(path, formats.suffixes(_DOMAIN), lambda it: bool(formats.folder_reader(it, _DOMAIN)), parts)
-    return [(file, reader_for(file)) for file in files]
+    parts = [*markers, "meta/episodes.jsonl", "dataset_info.json", f"{data.split or ''}.tfrecord*", "part-0.arrow"]
+    parts += [f"{array.strip('/')}/*" for array in arrays]
+
+    def find() -> list[Path]:
+        is_dataset = partial(formats.is_dataset, domain=_DOMAIN)
+        return find_files(path, formats.suffixes(_DOMAIN), is_dataset, parts, _HUB_TAGS)
+
+    return shared((repr(path), *parts), find)
 
 
 def read_recordings(path: PathSpec, settings: DataSettings) -> list[Recording]:
-    datasets, data = find_datasets(path, settings), ActionData.of(settings)
-    if unread := _unread_settings((reader for _, reader in datasets), data):
-        logger.warning(f"Reading {path} makes no use of {' or '.join(unread)}: the values are taken without it.")
-    recordings, noted = [], set()
-    for file, _ in datasets:
-        actions = _read_actions(file, data)
-        for note in actions.notes:
-            if note not in noted:  # once, though a thousand files have the same to say
-                logger.warning("%s %s", actions.place, note)
-            noted.add(note)
-        actions.verify()
-        sides = {setting: _read_side(file, data, setting, key) for setting, key in side_keys(settings).items()}
-        recordings.append(selection.keep_dimensions(selection.with_sides(actions, sides), data.dims))
+    readers = _readers_of(files := find_datasets(path, settings))
+    data, sides = ActionData.of(settings), side_keys(settings)
+    notices.warn_of_unread_settings(path, readers, data)
+    notices.warn_of_versions(readers)
+
+    def read(batch: Sequence[Path]) -> Recording:
+        reader = readers[batch[0]]
+        with sharing():
+            actions = _read_actions(batch, reader, data)
+            found = {setting: _read_side(batch, reader, data, setting, key) for setting, key in sides.items()}
+            recording = selection.keep_dimensions(selection.with_sides(actions, found), data.dims)
+            actions.verify()
+        if digests.is_noting():
+            for facet, own in (({ACTIONS: actions} if _hashes_values(batch[0], reader) else {}) | found).items():
+                for file, digest in zip(batch, _digests(own, len(batch)), strict=True):
+                    digests.note(file, facet, digest)
+        return recording
+
+    recordings = in_batches(files, read, lambda file: _batch_kind(readers[file]))
+    notices.warn_of_notes(recordings)
     return recordings
 
 
-def dataset_digest(file: Path, data: ActionData) -> bytes:
-    if not (reader_for(file).may_hold_images or file.is_dir()):
-        return file_digest(file)
-    return _digest(_read_actions(file, data))
+def dataset_digests(files: Sequence[Path], settings: DataSettings, facet: str) -> list[bytes]:
+    """Of the ACTIONS or a side array. Nothing is read that loading has noted."""
+    found = {file: digests.noted(file, facet) for file in files}
+    readers = _readers_of([file for file, digest in found.items() if digest is None])
+    data = ActionData.of(settings)
+    for file, reader in readers.items():
+        if facet == ACTIONS and not _hashes_values(file, reader):
+            found[file] = digests.file_digest(file)
 
+    def read(batch: Sequence[Path]) -> None:
+        reader = readers[batch[0]]
+        with sharing():
+            if facet == ACTIONS:
+                recording: Recording | None = _read_actions(batch, reader, data)
+            else:
+                recording = _read_side(batch, reader, data, facet, side_keys(settings)[facet])
+        found.update(zip(batch, _digests(recording, len(batch)), strict=True))
 
-def side_digest(file: Path, settings: DataSettings, setting: str) -> bytes:
-    side = _read_side(file, ActionData.of(settings), setting, side_keys(settings)[setting])
-    return b"" if side is None else _digest(side)
-
-
-def _digest(recording: Recording) -> bytes:
-    digest = xxhash.xxh3_128(repr((recording.values.dtype.str, recording.values.shape, recording.names)).encode())
-    digest.update(np.ascontiguousarray(recording.values).data)
-    digest.update(recording.ends.data)
-    return digest.digest()
-
-
-def _read_actions(file: Path, data: ActionData) -> Recording:
-    reader = reader_for(file)
-    if isinstance(data.key, list) and _reads_key(reader, data):
-        return selection.read_parts(lambda key: _read_key(file, data, key), data.key)
-    recording: Recording = reader.load()(file, data)
-    return recording
-
-
-def _read_side(file: Path, data: ActionData, setting: str, key: Key | None) -> Recording | None:
-    return selection.read_side(lambda one: _read_key(file, data, one), setting, key)
-
-
-def _read_key(file: Path, data: ActionData, key: str) -> Recording:
-    """A reader is only ever asked for one key, so a plug-in's gets lists and side arrays for nothing."""
-    reader = reader_for(file)
-    if "key" not in reader.selectors:
-        raise NoSuchKey(f"{file} holds one array, and no {key}. Save both in an .npz.")
-    recording: Recording = reader.load()(file, data.model_copy(update={"key": key, "columns": None}))
-    return recording
-
-
-def _reads_key(reader: ReaderEntry, data: ActionData) -> bool:
-    """In a table, columns wins over key."""
-    return "key" in reader.selectors and not ("columns" in reader.selectors and data.columns is not None)
-
-
-def _unread_settings(readers: Iterable[ReaderEntry], data: ActionData) -> list[str]:
-    """Those that are set, and that none of these readers looks at."""
-    read = {name for reader in readers for name in reader.selectors if name != "key" or _reads_key(reader, data)}
-    return [f"data.{name}" for name in SELECTORS if getattr(data, name) is not None and name not in read]
+    in_batches([file for file in readers if found[file] is None], read, lambda file: _batch_kind(readers[file]))
+    return [found[file] or b"" for file in files]
 
 
 def reader_for(file: Path) -> ReaderEntry:
-    if (reader := formats.reader_of(file, _DOMAIN)) is None:
-        raise InputError(
-            f"{file} is in no format that data=actions reads: {', '.join(formats.suffixes(_DOMAIN))}, Zarr and LeRobot "
-            "folders. Convert or rename it, or narrow data.path. For text use data=text."
-        )
-    return reader
+    if (reader := formats.reader_of(file, _DOMAIN)) is not None:
+        return reader
+    if ".tfrecord" in file.name:
+        raise InputError(f"{file} is one shard. Set data.path to its TFDS folder, which must hold features.json too.")
+    raise InputError(
+        f"{file} is in no format that data=actions reads: {', '.join(formats.suffixes(_DOMAIN))}, Zarr, RLDS and "
+        "LeRobot folders. Convert or rename it, or narrow data.path. For text use data=text."
+    )
+
+
+def _readers_of(files: Sequence[Path]) -> dict[Path, ReaderEntry]:
+    return {file: shared(("reader", file), partial(reader_for, file)) for file in files}
+
+
+def _batch_kind(reader: ReaderEntry) -> str | None:
+    return reader.name if reader.takes_more_files else None
+
+
+def _hashes_values(file: Path, reader: ReaderEntry) -> bool:
+    return reader.may_hold_images or (bool(reader.markers) and file.is_dir())
+
+
+def _digests(recording: Recording | None, files: int) -> list[bytes]:
+    """For each file of a batch, what it would have if it were read alone."""
+    if recording is None:
+        return [b""] * files
+    counts = [len(recording.ends)] if files == 1 or recording.file_of is None else np.bincount(recording.file_of)
+    found, start = [], 0
+    for ends in pieces(recording.ends, np.cumsum(counts)):
+        values = recording.values[start : ends[-1]]
+        digest = xxhash.xxh3_128(repr((values.dtype.str, values.shape, recording.names)).encode())
+        digest.update(np.ascontiguousarray(values).data)
+        digest.update((ends - start).data)
+        found.append(digest.digest())
+        start = ends[-1]
+    return found
+
+
+def _read_actions(files: Sequence[Path], reader: ReaderEntry, data: ActionData) -> Recording:
+    if data.key is not None and selection.reads_key(reader, data):
+        return selection.read_parts(partial(_read_key, files, reader, data), data.key)
+    recording: Recording = reader.load()(files[0], data, *files[1:])
+    return recording
+
+
+def _read_side(
+    files: Sequence[Path], reader: ReaderEntry, data: ActionData, setting: str, key: Key | None
+) -> Recording | None:
+    return selection.read_side(partial(_read_key, files, reader, data), setting, key)
+
+
+def _read_key(files: Sequence[Path], reader: ReaderEntry, data: ActionData, key: str) -> Recording:
+    """A reader is only ever asked for one key, so a plug-in's gets lists and side arrays for nothing."""
+    if "key" not in reader.selectors:
+        raise NoSuchKey(f"{files[0]} holds one array, and no {key}. Save both in an .npz.")
+    own = data.model_copy(update={"key": key, "columns": None})
+    recording: Recording = shared(("key", key), lambda: reader.load()(files[0], own, *files[1:]))
+    return recording

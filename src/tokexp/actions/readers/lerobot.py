@@ -1,101 +1,258 @@
-"""LeRobot datasets. Version 2 has a Parquet file for each episode, and version 3 packs many into one."""
+"""LeRobot datasets. Version 2 has a Parquet file for each episode, and version 3 packs many into one.
 
-import json
-from dataclasses import replace
+meta/ says which episodes and files count. Merging, editing and crashes leave the files at odds with it in many ways, so
+an episode is taken only where exactly its listed number of rows is found.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tokexp.actions.options import ActionData
-from tokexp.actions.readers import columns
-from tokexp.actions.readers.keys import listing
-from tokexp.actions.readers.recording import Recording
-from tokexp.actions.readers.tables import from_table, holds_numbers
-from tokexp.corpus import lengths_of
+from tokexp.actions.readers import columns, parquet_files
+from tokexp.actions.readers.keys import NoSuchKey, listing
+from tokexp.actions.readers.lerobot_meta import EPISODE, Meta, data_files, read_meta, refuse_unfinished
+from tokexp.actions.readers.recording import Recording, from_episodes
+from tokexp.actions.readers.tables import FRAME, Table, group_rows, holds_numbers, whole_or_null
+from tokexp.corpus import pieces
 from tokexp.errors import InputError, reading
-from tokexp.sources.paths import natural_order
+from tokexp.sources.batches import in_batches
+from tokexp.sources.sharing import shared
 
-_EPISODE, _FRAME = "episode_index", "frame_index"
+
+@dataclass(frozen=True)
+class _Part:
+    """The rows of one episode in one file."""
+
+    file: Path
+    episode: int | None  # None where the file does not say
+    values: NDArray[Any]
+    names: tuple[str, ...] | None
+    frames: NDArray[Any] | None  # None where they count from 0, or are not given
+
+
+Episodes = dict[int, list[_Part]]
 
 
 def read_lerobot(folder: Path, data: ActionData) -> Recording:
-    place, info_file = str(folder), folder / "meta" / "info.json"
-    with reading(info_file, "a LeRobot description"):
-        info = json.loads(info_file.read_bytes())
-        version, features = str(info["codebase_version"]), dict(info["features"])
-    if not version.startswith(("v2", "v3")):
-        raise InputError(f"{folder} is LeRobot {version}. tokexp reads v2 and v3: convert it with LeRobot's scripts.")
-    files = _parquet_files(folder / "data")
+    meta, on_disk = shared(("meta", folder), lambda: (read_meta(folder), data_files(folder / "data")))
+    if data.split is not None:
+        meta = meta.narrowed(data.split)
+    homes = _homes(meta, on_disk)
+    files = list(dict.fromkeys(homes.values())) or on_disk
     if not files:
         raise InputError(f"{folder} has no Parquet files under data/. Download or copy the whole dataset.")
-    with reading(files[0], "a Parquet file"):
-        schema = _scan(files[:1]).collect_schema()
-    chosen = columns.named_columns(schema, data, place)
-    if chosen is None:
-        choices = [name for name, dtype in schema.items() if holds_numbers(dtype) and not columns.is_bookkeeping(name)]
+    chosen, notes = _choose_features(files[0], data, folder)
+    parts = _read_parts(files, chosen)
+    if meta.episodes:
+        episodes = _listed(meta, parts, homes, [file for file in on_disk if file not in set(files)], chosen, notes)
+    else:
+        episodes = _counted(meta, parts, notes)
+    recording = _joined(episodes, folder, notes)
+    names = [name for key in chosen for name in meta.dimension_names(key)]
+    return replace(
+        recording, names=tuple(names) if len(names) == recording.width else recording.names, notes=meta.notes + notes
+    )
+
+
+def _choose_features(file: Path, data: ActionData, folder: Path) -> tuple[list[str], list[str]]:
+    with reading(file, parquet_files.FORM):
+        refuse_unfinished(file)
+        types = parquet_files.column_types(parquet_files.scan([file]))
+    if not (chosen := columns.named_columns(types, data, str(folder))):
+        choices = [name for name, dtype in types.items() if holds_numbers(dtype) and not columns.is_bookkeeping(name)]
+        raise NoSuchKey(f"{folder} has no feature named action. Set data.key or data.columns from: {listing(choices)}.")
+    return chosen, columns.notes_on_columns(chosen, types, data)
+
+
+def _homes(meta: Meta, on_disk: list[Path]) -> dict[int, Path]:
+    """The file that meta/ gives each episode, where it exists. One of version 2 may lie in another chunk's folder."""
+    counts, present = Counter(file.name for file in on_disk), set(on_disk)
+    by_name = {file.name: file for file in on_disk if meta.has_file_for_each and counts[file.name] == 1}
+    wanted = {number: listed.file for number, listed in meta.episodes.items() if listed.file}
+    found = {key: it if it in present or it.is_file() else by_name.get(it.name) for key, it in wanted.items()}
+    return {number: file for number, file in found.items() if file}
+
+
+def _read_parts(files: Sequence[Path], chosen: list[str]) -> list[_Part]:
+    return [part for own in in_batches(files, lambda batch: _read_files(batch, chosen)) for part in own]
+
+
+def _read_files(files: Sequence[Path], chosen: list[str]) -> list[_Part]:
+    with reading(files[0], parquet_files.FORM):
+        refuse_unfinished(files[0])
+        scanned = parquet_files.scan(files)
+        types = parquet_files.column_types(scanned)
+        if len(files) == 1 and not scanned.select(pl.len()).collect().item():
+            return []
+        if lacking := [name for name in chosen if name not in types]:
+            raise InputError(f"{files[0]} has no {lacking[0]}, as others do. Mend it, or take it out of meta/.")
+        table = parquet_files.read_table(scanned, files, chosen, [name for name in (EPISODE, FRAME) if name in types])
+    owners, frames = _index(table, EPISODE), _index(table, FRAME)
+    order, ends = group_rows(owners, table.rows.ends)
+    lasts = ends - 1 if order is None else order[ends - 1]
+    values, frames = (table.values, frames) if order is None else (table.values[order], frames.gather(order))
+    steps = [None] * len(ends) if frames.has_nulls() else [_unless_plain(it) for it in pieces(frames.to_numpy(), ends)]
+    found = zip(np.searchsorted(table.rows.ends, ends), owners.gather(lasts), pieces(values, ends), steps, strict=True)
+    return [_Part(files[file], episode, own, table.names, numbers) for file, episode, own, numbers in found]
+
+
+def _unless_plain(frames: NDArray[Any]) -> NDArray[Any] | None:
+    return None if (frames == np.arange(len(frames))).all() else frames.copy()
+
+
+def _index(table: Table, name: str) -> pl.Series:
+    if name not in table.index:
+        return pl.repeat(None, len(table.values), dtype=pl.Int64, eager=True)
+    if (numbers := whole_or_null(table.index[name])).null_count() > table.index[name].null_count():
         raise InputError(
-            f"{folder} has no feature named action. Set data.key or data.columns from: {listing(choices)}."
+            f"{table.rows.place}: {name} holds more than whole numbers. Number episodes and frames from 0."
         )
-    order = [name for name in (_EPISODE, _FRAME) if name in schema or name == _EPISODE]
-    frame = _read_columns(files, list(dict.fromkeys(order + chosen))).sort(order, maintain_order=True)
-    recording = from_table(frame, chosen, _EPISODE, place)
-    _check_complete(recording, folder, info)
-    names = [name for key in chosen for name in _dimension_names(key, features.get(key))]
-    return replace(recording, names=tuple(names)) if len(names) == recording.width else recording
+    return numbers
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    return sorted(folder.rglob("[!.]*.parquet"), key=natural_order)
+def _listed(
+    meta: Meta, parts: list[_Part], homes: dict[int, Path], spare: list[Path], chosen: list[str], notes: list[str]
+) -> Episodes:
+    parts = _by_file_name(meta, parts, homes, notes) if meta.has_file_for_each else parts
+    found = _by_episode(parts)
+    kept = {number: [it for it in found.get(number, []) if it.file == homes.get(number)] for number in meta.episodes}
+    if astray := [number for number, own in kept.items() if _length(own) != meta.episodes[number].length]:
+        for file in spare:
+            with suppress(InputError):  # what meta/ does not list need not be readable
+                parts = parts + _read_files([file], chosen)
+        found = _by_episode(parts)
+        kept |= {number: found.get(number, []) for number in astray}
+        _require_listed(meta, kept, homes, parts)
+        if moved := [number for number in astray if meta.episodes[number].file]:
+            notes.append(f"has episodes in other files than meta/ says: {_numbers(moved)}. They are read there.")
+    taken = {id(part) for own in kept.values() for part in own}
+    used = {part.file for own in kept.values() for part in own} | {listed.file for listed in meta.others.values()}
+    if unlisted := [file for file in dict.fromkeys([*spare, *(part.file for part in parts)]) if file not in used]:
+        names = listing([str(file.relative_to(meta.folder)) for file in unlisted], 5)
+        notes.append(f"has {len(unlisted)} files that meta/ does not list, which are left out: {names}.")
+    extra = [it for it in parts if id(it) not in taken and it.file in used and it.episode not in meta.others]
+    _note_left_out(extra, notes)
+    if empty := [number for number, own in kept.items() if not own]:
+        notes.append(f"lists episodes of no steps, which are left out: {_numbers(empty)}.")
+    return {number: own for number, own in kept.items() if own}
 
 
-def _scan(files: list[Path]) -> pl.LazyFrame:
-    return pl.scan_parquet([file.absolute() for file in files], glob=False, hive_partitioning=False)
+def _by_file_name(meta: Meta, parts: list[_Part], homes: dict[int, Path], notes: list[str]) -> list[_Part]:
+    """LeRobot finds an episode of version 2 by its file's name, and merges often leave the column as it was."""
+    named, counts = {file: number for number, file in homes.items()}, Counter(part.file for part in parts)
+    stale = {it.file: None for it in parts if counts[it.file] == 1 and named.get(it.file, it.episode) != it.episode}
+    if stale:
+        notes.append(
+            f"has an {EPISODE} column that disagrees with the file's name in {len(stale)} files, "
+            f"such as {next(iter(stale)).name}. The names count."
+        )
+    return [replace(part, episode=named[part.file]) if part.file in stale else part for part in parts]
 
 
-def _read_columns(files: list[Path], names: list[str]) -> pl.DataFrame:
-    try:
-        return _scan(files).select(names).collect()
-    except (pl.exceptions.PolarsError, OSError):
-        pass  # One file at a time is slower, but names a damaged file and allows for types that differ.
-    frames = []
-    for file in files:
-        with reading(file, "a Parquet file"):
-            frames.append(_scan([file]).select(names).collect())
-    with reading(files[0].parent, "one table"):
-        return pl.concat(frames, how="vertical_relaxed")
+def _require_listed(meta: Meta, kept: Episodes, homes: dict[int, Path], parts: list[_Part]) -> None:
+    if not (astray := [number for number, own in kept.items() if _length(own) != meta.episodes[number].length]):
+        return
+    folder, instead = meta.folder, f"or read the files as they are with data.path={meta.folder / 'data'}."
+    if missing := [number for number in astray if not kept[number]]:
+        lacks = f"{folder} lacks {len(missing)} of its {len(meta.episodes)} episodes: {_numbers(missing)}."
+        if (home := homes.get(missing[0])) is None:
+            file = meta.episodes[missing[0]].file or "file with them"
+            raise InputError(f"{lacks} There is no {file}. Restore it or take them out of meta/, {instead}")
+        raise InputError(
+            f"{lacks} meta/ puts episode {missing[0]} in {home}, whose {EPISODE} column has "
+            f"{_numbers(part.episode for part in parts if part.file == home)}. If it was merged or edited, renumber "
+            f"that column or meta/, {instead}"
+        )
+    own = kept[astray[0]]
+    cause = "One of the two was edited without the other"
+    if len(np.unique(_frames(own))) < _length(own):
+        cause = f"Its {FRAME} repeats, so rows were written twice or two episodes share one {EPISODE}"
+    raise InputError(
+        f"{folder}, episode {astray[0]} has {_length(own)} steps, but meta/ lists {meta.episodes[astray[0]].length}. "
+        f"{cause}. Mend meta/ or {listing([str(part.file.relative_to(folder)) for part in own], 5)}, {instead}"
+    )
 
 
-def _check_complete(recording: Recording, folder: Path, info: dict[str, Any]) -> None:
-    """A download that stopped halfway must not pass for the dataset."""
-    fix = f"Download or copy the dataset again, or read what is there with data.path={folder / 'data'}."
-    found = dict(zip(recording.labels or (), lengths_of(recording.ends).tolist(), strict=True))
-    listed = _listed_lengths(folder / "meta")
-    if missing := [str(episode) for episode in listed if episode not in found]:
-        raise InputError(f"{folder} lacks {len(missing)} of its {len(listed)} episodes: {listing(missing, 10)}. {fix}")
-    for episode, length in listed.items():
-        if found[episode] != length:
-            raise InputError(f"{folder}, episode {episode} has {found[episode]} steps, but meta/ lists {length}. {fix}")
-    total = info.get("total_episodes")
-    if not listed and isinstance(total, int) and len(found) < total:
-        raise InputError(f"{folder} has {len(found)} episodes, but meta/info.json lists {total}. {fix}")
+def _counted(meta: Meta, parts: list[_Part], notes: list[str]) -> Episodes:
+    """With no list of episodes, there is only their number to go by."""
+    total, found = meta.info.get("total_episodes"), _by_episode(parts)
+    if any(part.episode is None for part in parts):
+        raise InputError(f"{meta.folder} has rows with no {EPISODE}, and no list of episodes in meta/. Restore that.")
+    if isinstance(total, int) and len(found) < total:
+        raise InputError(
+            f"{meta.folder} has {len(found)} episodes by its {EPISODE} column, but meta/info.json lists {total}. "
+            f"Restore the missing files, or read those that are there with data.path={meta.folder / 'data'}."
+        )
+    if isinstance(total, int) and total > 0 and set(found) > set(range(total)):
+        _note_left_out([part for number in found if number >= total for part in found[number]], notes)
+        found = {number: found[number] for number in range(total)}
+    for number, own in found.items():
+        if len(own) > 1 and len(np.unique(_frames(own))) < _length(own):
+            raise InputError(
+                f"{meta.folder} has the frames of {EPISODE} {number} both in {own[0].file} and in {own[1].file}, and "
+                "no list of episodes in meta/ to say which counts. Remove the copy, or renumber it."
+            )
+    return {number: found[number] for number in sorted(found) if meta.wanted is None or number in meta.wanted}
 
 
-def _listed_lengths(meta: Path) -> dict[object, int]:
-    with reading(f"the episodes in {meta}", "LeRobot's list of episodes"):
-        if files := _parquet_files(meta / "episodes"):
-            return dict(_read_columns(files, [_EPISODE, "length"]).iter_rows())
-        if (listed := meta / "episodes.jsonl").is_file():
-            episodes = [json.loads(line) for line in listed.read_bytes().splitlines() if line.strip()]
-            return {episode[_EPISODE]: episode["length"] for episode in episodes}
-    return {}
+def _joined(episodes: Episodes, folder: Path, notes: list[str]) -> Recording:
+    """In the order of frame_index, where that tells every row apart. Sorting by one that repeats would shuffle them."""
+    arrays, renumbered, repeating, unsorted = [], {}, [], []
+    for number, own in episodes.items():
+        values = own[0].values if len(own) == 1 else np.concatenate([part.values for part in own])
+        if len(own) > 1 or own[0].frames is not None:
+            frames, order = np.unique(_frames(own), return_index=True)
+            if len(frames) < len(values):
+                repeating.append(number)
+            else:
+                unsorted += [number] * bool((order[1:] < order[:-1]).any())
+                values, renumbered[number] = values[order], frames
+        arrays.append(values)
+    if repeating:
+        notes.append(
+            f"has episodes whose {FRAME} repeats: {_numbers(repeating)}. Their rows keep the order of the file; "
+            "check that none was written twice, and that no two episodes were run together."
+        )
+    if unsorted:
+        notes.append(f"has episodes whose {FRAME} is out of order: {_numbers(unsorted)}. Their rows are sorted by it.")
+    recording = from_episodes(arrays, str(folder), list(episodes))
+    all_frames = None
+    if renumbered:
+        plain = zip(episodes, map(np.arange, map(len, arrays)), strict=True)
+        all_frames = np.concatenate([renumbered.get(number, counted) for number, counted in plain])
+    names = next(iter(episodes.values()))[0].names
+    return replace(recording, names=names, numbers=np.array(list(episodes), np.int64), frames=all_frames)
 
 
-def _dimension_names(key: str, feature: Any) -> list[str]:
-    """`names` is a list, a list in a list, or a list under a key such as motors."""
-    names = feature.get("names") if isinstance(feature, dict) else None
-    if isinstance(names, dict):
-        names = list(names.values()) if all(isinstance(part, list) for part in names.values()) else list(names)
-    if not isinstance(names, list):
-        return [key]
-    return [str(name) for part in names for name in (part if isinstance(part, list) else [part])]
+def _by_episode(parts: Iterable[_Part]) -> Episodes:
+    found: Episodes = {}
+    for part in parts:
+        if part.episode is not None:
+            found.setdefault(part.episode, []).append(part)
+    return found
+
+
+def _length(parts: Iterable[_Part]) -> int:
+    return sum(len(part.values) for part in parts)
+
+
+def _frames(parts: Iterable[_Part]) -> NDArray[Any]:
+    return np.concatenate([np.arange(len(part.values)) if part.frames is None else part.frames for part in parts])
+
+
+def _numbers(episodes: Iterable[int | None]) -> str:
+    return listing(list(dict.fromkeys(map(str, episodes))), 10)
+
+
+def _note_left_out(extra: list[_Part], notes: list[str]) -> None:
+    if extra:
+        episodes = _numbers(part.episode for part in extra)
+        notes.append(f"has {_length(extra):,} rows that meta/ does not list, which are left out: {EPISODE} {episodes}.")

@@ -8,31 +8,37 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from tokexp.actions.readers.episode_ends import ENDS, is_ends, with_ends
-from tokexp.actions.readers.keys import choose_key, listing
+from tokexp.actions.options import ActionData
+from tokexp.actions.readers.episode_ends import ENDS
+from tokexp.actions.readers.keys import listing
+from tokexp.actions.readers.named_arrays import read_flat, read_named
 from tokexp.actions.readers.recording import Recording, from_array, require_room, whole_numbers
 from tokexp.errors import InputError, reading
 from tokexp.settings.data import DataSettings
+from tokexp.sources.digests import opened
 
 
 def read_npy(path: Path, data: DataSettings) -> Recording:
-    with reading(path, "a .npy file"), path.open("rb") as file:
+    with reading(path, "a .npy file"), opened(path) as file:
         return from_array(_read_array(file, path), str(path))
 
 
-def read_npz(path: Path, data: DataSettings) -> Recording:
-    with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
+def read_npz(path: Path, data: ActionData) -> Recording:
+    with reading(path, "an .npz file"), opened(path) as file, zipfile.ZipFile(file) as archive:
         keys = _keys(archive)
         if data.one_key is None and {"cells", "bins"} <= set(keys) and "actions" not in keys:
             raise InputError(f"{path} holds quantized cells. Use data=cells.")
-        key = choose_key([key for key in keys if not is_ends(key)], data.one_key, path)
-        return with_ends(key, keys, lambda name: _member(archive, name, path), str(path))
+
+        def read(key: str) -> Recording:
+            return read_flat(key, keys, lambda name: _member(archive, name, path), data, path)
+
+        return read_named(keys, read, data, path)
 
 
 def read_cells(path: Path, data: DataSettings) -> tuple[Recording, NDArray[np.int64]]:
     """The cells and their bins."""
     needed = [data.one_key or "cells", ENDS, "bins"]
-    with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
+    with reading(path, "an .npz file"), opened(path) as file, zipfile.ZipFile(file) as archive:
         keys = _keys(archive)
         if missing := [key for key in needed if key not in keys]:
             raise InputError(

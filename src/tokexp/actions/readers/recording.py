@@ -26,7 +26,11 @@ class Recording:
     lines: NDArray[Any] | None = None  # where each step stands in a text file
     _: KW_ONLY
     notes: Sequence[str] = ()  # warnings, each to follow the place
-    verify: Callable[[], None] = lambda: None  # checks that cost too much to repeat for each fingerprint
+    verify: Callable[[], object] = lambda: None  # checks that cost too much to repeat for each fingerprint
+    files: Sequence[str] = ()  # where the episodes lie, if not all in `place`
+    file_of: NDArray[Any] | None = None  # for each episode, its place among `files`
+    numbers: NDArray[Any] | None = None  # what its file numbers each episode, if not from 0
+    frames: NDArray[Any] | None = None  # what its file numbers each step, if not from 0 in each episode
     # These are filled in from further calls of the reader, with other keys.
     observation: NDArray[Any] | None = None
     state: NDArray[Any] | None = None
@@ -41,8 +45,10 @@ class Recording:
 
     def locate(self, row: int, dimension: int | None = None) -> str:
         episode = int(np.searchsorted(self.ends, row, side="right"))
-        words = [self.place] if self.lines is None else [self.place, f"line {self.lines[row]}"]
-        words += [f"episode {episode if self.labels is None else self.labels[episode]}"]
+        words = [self.place if self.file_of is None else self.files[self.file_of[episode]]]
+        words += [] if self.lines is None else [f"line {self.lines[row]}"]
+        labels = self.numbers if self.labels is None else self.labels
+        words += [f"episode {episode if labels is None else labels[episode]}"]
         if dimension is not None:
             name = f" ({self.names[dimension]})" if self.names else ""
             words += [f"step {row - starts_of(self.ends)[episode]}", f"dimension {dimension}{name}"]
@@ -55,6 +61,11 @@ def require_room(shape: Sequence[int], itemsize: int, place: object) -> None:
     for extent in shape:
         size *= extent
     limits.require_memory(2 * size, f"Reading {place}, of shape {tuple(shape)},", "Use fewer episodes.")
+
+
+def as_rows(array: NDArray[Any]) -> NDArray[Any]:
+    """[steps, D] from steps of any shape."""
+    return array.reshape(len(array), -1) if array.ndim not in (0, 2) and array.size else array
 
 
 def from_array(array: NDArray[Any], place: str, ends: NDArray[Any] | None = None) -> Recording:
@@ -97,9 +108,9 @@ def check_actions(recording: Recording, allow_absent: bool = True) -> None:
     if values.dtype.itemsize > 8:  # a long double may be finite only until it is narrowed
         with np.errstate(over="ignore"):
             values = values.astype(np.float64)
-    finite = np.isfinite(values)
-    if finite.all():
+    if np.isfinite(values.min()) and np.isfinite(values.max()):  # which takes no memory
         return
+    finite = np.isfinite(values)
     absent = np.logical_and.reduceat(np.isnan(values), starts_of(recording.ends)) & allow_absent
     _check_some_active(recording, absent, "NaN")
     if fault := _first(~finite & ~np.repeat(absent, lengths_of(recording.ends), axis=0)):

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tokexp.actions.corpus import to_width
+from tokexp.actions.options import ActionData
 from tokexp.actions.readers.keys import NoSuchKey, listing
 from tokexp.actions.readers.recording import Recording, check_actions
+from tokexp.corpus import ends_of, lengths_of
 from tokexp.errors import InputError, suggest
+from tokexp.registry import ReaderEntry
 
 Key = str | list[str]
 SideKeys = Mapping[str, Key | None]  # by the key of `data` that asks for the array; None detects it
@@ -22,6 +26,11 @@ def as_list(key: Key | None) -> list[str]:
     return [key] if isinstance(key, str) else key or []
 
 
+def reads_key(reader: ReaderEntry, data: ActionData) -> bool:
+    """In a table, columns wins over key."""
+    return "key" in reader.selectors and not ("columns" in reader.selectors and data.columns is not None)
+
+
 def read_parts(read: Read, key: Key) -> Recording:
     """The parts side by side. Dimensions without a name are named after their part."""
     keys = as_list(key)
@@ -31,7 +40,7 @@ def read_parts(read: Read, key: Key) -> Recording:
     for name, other in zip(keys[1:], others, strict=True):
         _require_same_steps(first, keys[0], other, name)
     names = [name for one, part in zip(keys, parts, strict=True) for name in part.names or numbered(one, part.width)]
-    return replace(first, values=np.hstack([part.values for part in parts]), names=tuple(names), notes=())
+    return replace(first, values=np.hstack([part.values for part in parts]), names=tuple(names))
 
 
 def numbered(name: str, width: int) -> list[str]:
@@ -63,9 +72,18 @@ def with_sides(actions: Recording, sides: Mapping[str, Recording | None]) -> Rec
     arrays = {}
     for setting, side in sides.items():
         if side is not None:
-            arrays[setting] = side.values
-            _require_same_steps(actions, "the actions", side, f"data.{setting}", f", or set {_WITHOUT[setting]}")
+            # Gymnasium's datasets also store the observation that follows the last action.
+            is_longer = np.array_equal(lengths_of(side.ends), lengths_of(actions.ends) + 1)
+            aligned = without_last_steps(side) if is_longer else side
+            arrays[setting] = aligned.values
+            _require_same_steps(actions, "the actions", aligned, f"data.{setting}", f", or set {_WITHOUT[setting]}")
     return replace(actions, observation=arrays.get("observation"), state=arrays.get("context"))
+
+
+def without_last_steps(recording: Recording) -> Recording:
+    arrays = {name: getattr(recording, name) for name in ("values", "lines", "frames")}
+    kept: Any = {name: np.delete(it, recording.ends - 1, axis=0) for name, it in arrays.items() if it is not None}
+    return replace(recording, ends=ends_of(lengths_of(recording.ends) - 1), **kept)
 
 
 def keep_dimensions(recording: Recording, dims: Sequence[int | str] | None) -> Recording:
@@ -78,7 +96,7 @@ def keep_dimensions(recording: Recording, dims: Sequence[int | str] | None) -> R
     state, names = recording.state, recording.names
     return replace(
         recording,
-        values=recording.values[:, kept],
+        values=recording.values.take(kept, axis=1),
         names=names and tuple(names[index] for index in kept),
         state=None if state is None else to_width(state, recording.width)[:, kept],
     )

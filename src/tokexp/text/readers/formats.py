@@ -17,7 +17,7 @@ import polars as pl
 from backports import zstd
 
 from tokexp import limits, registry
-from tokexp.errors import InputError, suggest
+from tokexp.errors import InputError, refuse_lfs_pointer, suggest
 from tokexp.registry import ReaderEntry
 from tokexp.sources.formats import reader_of
 from tokexp.sources.paths import without_compression
@@ -51,6 +51,7 @@ def check_format(path: Path, data: TextData) -> None:
     """Speak up before a file that is something else is read as plain text."""
     if path.is_fifo() or path.is_char_device():
         raise InputError(f"{path} is a pipe or a device, and text is read more than once. Save it to a file first.")
+    refuse_lfs_pointer(path)
     if reader_of(path, "text") is not None:
         return
     if _suffix(path) in _ARCHIVE_SUFFIXES:

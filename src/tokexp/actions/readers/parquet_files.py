@@ -1,0 +1,123 @@
+"""Parquet files of steps, and the folders of Parquet or Arrow files that Minari writes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokexp.actions.options import ActionData
+from tokexp.actions.readers import columns
+from tokexp.actions.readers.recording import Recording, require_room
+from tokexp.actions.readers.selection import without_last_steps
+from tokexp.actions.readers.tables import Rows, Table, flattened, from_table, holds_numbers, side_by_side
+from tokexp.corpus import ends_of, lengths_of
+from tokexp.errors import InputError, reading
+from tokexp.sources.paths import natural_order
+
+FORM = "a Parquet file"
+_FILE = "tokexp file"  # a working column
+_BLOCK_ROWS = 2**18
+_MINARI = ("rewards", "terminations", "truncations")
+
+
+def read_parquet(path: Path, data: ActionData, *more: Path) -> Recording:
+    """`more` have the same columns."""
+    with reading(path, FORM):
+        return _read_steps(scan([path, *more]), [path, *more], data)
+
+
+def read_minari_arrow(folder: Path, data: ActionData) -> Recording:
+    """A folder for each episode, named by its number."""
+    paths = sorted(folder.glob("[0-9]*/part-0.arrow"), key=natural_order)
+    with reading(folder, "Minari's Arrow files"):
+        table = pl.scan_ipc([path.absolute() for path in paths], glob=False, include_file_paths=_FILE)
+        return replace(_read_steps(_unnested(table), paths, data), place=str(folder))
+
+
+def scan(paths: Sequence[Path]) -> pl.LazyFrame:
+    files = [path.absolute() for path in paths]
+    return _unnested(pl.scan_parquet(files, glob=False, hive_partitioning=False, include_file_paths=_FILE))
+
+
+def column_types(table: pl.LazyFrame) -> dict[str, Any]:
+    return {name: dtype for name, dtype in table.collect_schema().items() if name != _FILE}
+
+
+def _unnested(table: pl.LazyFrame) -> pl.LazyFrame:
+    """The fields of a struct become columns, such as action.gripper."""
+    while structs := [name for name, dtype in table.collect_schema().items() if dtype == pl.Struct]:
+        table = table.unnest(structs, separator=".")
+    return table
+
+
+def read_table(table: pl.LazyFrame, paths: Sequence[Path], chosen: Sequence[str], index: Iterable[str]) -> Table:
+    """A block of rows at a time, so that Ctrl-C is heard and the values are not held as polars' lists too."""
+    place, names = paths[0], None
+    indices: dict[str, list[pl.Series]] = {name: [] for name in index}
+    blocks: list[NDArray[Any]] = []
+    counts: dict[str, int] = {}
+    done = 0
+
+    def locate(row: int) -> str:
+        return f"{place}, row {done + row}"
+
+    needed = pl.selectors.by_name(*dict.fromkeys([*chosen, *indices, _FILE]))
+    for frame in table.select(needed).collect_batches(chunk_size=_BLOCK_ROWS):
+        if frame.is_empty():
+            continue
+        own = {column.name: column for column in frame}
+        values, names = side_by_side([own[name] for name in chosen], locate)
+        if blocks and values.shape[1] != blocks[0].shape[1]:
+            raise InputError(
+                f"{locate(0)}: {chosen[0]} is ragged, with {values.shape[1]} values where the rows above have "
+                f"{blocks[0].shape[1]}. Give every step the same number, with NaN for dimensions that a robot lacks."
+            )
+        for name, parts in indices.items():
+            parts.append(flattened(own[name], locate))
+            if len(parts[-1]) != len(frame):
+                raise InputError(f"{place}: {name} has several values in a row. Give each row one.")
+        for count, file in own[_FILE].rle().struct.unnest().iter_rows():
+            counts[file] = counts.get(file, 0) + count
+        blocks.append(values)
+        done += len(frame)
+        if len(blocks) & (len(blocks) - 1) == 0:  # a file's size says little of its values', so look as they double
+            require_room((done, values.shape[1]), values.itemsize, place)
+    if len(counts) != len(paths):
+        raise InputError(f"{place} has no rows. It needs a row for each step.")
+    values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    joined = {name: pl.concat(parts, rechunk=False) for name, parts in indices.items()}
+    return Table(values, names, joined, Rows(paths, ends_of(list(counts.values()))))
+
+
+def _read_steps(scanned: pl.LazyFrame, paths: Sequence[Path], data: ActionData) -> Recording:
+    place, types = str(paths[0]), column_types(scanned)
+    marks = columns.find_marks(types, data, place)
+    numeric = [name for name, dtype in types.items() if holds_numbers(dtype)]
+    chosen = columns.named_columns(types, data, place) or columns.columns_of_one_stem(
+        columns.candidates(types, marks), numeric, place
+    )
+    is_minari = set(_MINARI) <= set(types) and marks.episode is None and columns.parts_of("observations", types)
+    clocks = [name for name in types if columns.is_step_order(name) and not types[name].is_nested()]
+    table = read_table(scanned, paths, chosen, dict.fromkeys([*marks.names, *clocks]))
+    notes = columns.notes_on_columns(chosen, types, data)
+    if not (is_minari and _is_padded(scanned, table)):
+        return from_table(table, marks, notes)
+    recording = without_last_steps(from_table(table, columns.Marks(), notes))
+    numbers = [path.parent.name.removeprefix("episode_id=") for path in paths]
+    return replace(recording, numbers=np.array(numbers, np.int64)) if all(map(str.isdecimal, numbers)) else recording
+
+
+def _is_padded(scanned: pl.LazyFrame, table: Table) -> bool:
+    """Minari stores an episode a file, with a last row of zeros beside the observation that follows the last action."""
+    rows, parts = table.rows, columns.parts_of("actions", column_types(scanned))
+    if not parts:
+        return False
+    ending = read_table(scanned, rows.files, [*parts, *_MINARI], ()).values[rows.ends - 1]
+    padded = ~np.nan_to_num(ending).any(axis=1) & (lengths_of(rows.ends) > 1)
+    if padded.any() and not padded.all():
+        raise InputError(f"{rows.place}: only some of the files end with Minari's padding. Read them apart.")
+    return bool(padded.all())
