@@ -8,6 +8,7 @@ from contextlib import contextmanager
 _DELAY_SECONDS = 0.5
 _REFRESH_SECONDS = 0.1
 _open: list["_Task"] = []  # the innermost last
+is_wanted = True  # not where other processes write to the same terminal
 
 
 class _Task:
@@ -24,7 +25,8 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None
 
     Bars may nest: the innermost is shown.
     """
-    if not (_open or sys.stderr.isatty()) or threading.current_thread() is not threading.main_thread():
+    is_visible = _open or (is_wanted and sys.stderr.isatty())
+    if not is_visible or threading.current_thread() is not threading.main_thread():
         yield None
         return
     ended = threading.Event()
@@ -39,6 +41,13 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None
         ended.set()
         if drawer:
             drawer.join()
+
+
+def wipe() -> None:
+    """A process that was killed leaves its bar standing, and the cursor hidden."""
+    if sys.stderr.isatty():
+        sys.stderr.write("\r\x1b[2K\x1b[?25h")
+        sys.stderr.flush()
 
 
 def _draw(ended: threading.Event) -> None:

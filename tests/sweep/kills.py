@@ -30,7 +30,10 @@ def fork(work):
     if pid := os.fork():
         return psutil.Process(pid)
     try:
-        os._exit(work() or 0)
+        status = work() or 0
+        with open("modules.txt", "a") as file:
+            print(*sys.modules, file=file, flush=True)
+        os._exit(status)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -80,18 +83,18 @@ def kill_until_done(sweep, overrides, chance, window, most):
             return counts
         assert len(counts) < most, "it hangs"
         counts.append(len(now))
-        window *= 0.8 if len(now) > len(before) else 1.25  # it follows the machine's load
+        window *= 0.8 if len(now) > len(before) else 1.1  # it follows the machine's load
         before = now
 
 
 def main(folder, kills, overrides):
-    for module in ("cli.launch", "cli.commands.resume", "sweep.search", "report.page", "actions.domain"):
-        importlib.import_module(f"tokexp.{module}")
     check_settings(make_sweep(overrides, None, None)[1].points[0].settings)
-    gc.freeze()
     began = time.monotonic()
     assert start(folder / "calm", overrides).wait() == 0
-    window, chance, counts = (time.monotonic() - began) / 5, random.Random(0), []
+    window, chance, counts = (time.monotonic() - began) / 8, random.Random(0), []
+    for module in ["tokexp.cli.commands.resume", *Path("modules.txt").read_text().split()]:
+        importlib.import_module(module)
+    gc.freeze()
     while len(counts) < kills:
         sweep = folder / f"from-kill-{len(counts)}-{time.monotonic_ns()}"
         counts += kill_until_done(sweep, overrides, chance, window, kills - len(counts))

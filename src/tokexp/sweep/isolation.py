@@ -13,6 +13,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from tokexp import progress
+
 if TYPE_CHECKING:
     from tokexp.store.plan import Job
 
@@ -47,12 +49,18 @@ def exit_status(interruption: KeyboardInterrupt) -> int:
     return TERMINATED if isinstance(interruption, Terminated) else INTERRUPTED
 
 
+class _Warnings(logging.Handler):
+    """Looks up sys.stderr each time: a progress bar replaces it, to print such lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed terminal must not fail a job
+            sys.stderr.write(f"warning: {self.format(record)}\n")
+
+
 def report_warnings() -> None:
     logger = logging.getLogger("tokexp")
     if not logger.handlers:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("warning: %(message)s"))
-        logger.addHandler(handler)
+        logger.addHandler(_Warnings())
         logger.propagate = False
 
 
@@ -66,6 +74,7 @@ class Worker:
         if cores is not None:
             # Workers side by side would all bind their threads to the same first cores.
             self._thread_limits |= {"POLARS_MAX_THREADS": str(cores), "OMP_PROC_BIND": "false"}
+        self._draws_bars = cores is None  # under a launcher, other jobs and the count of jobs share the terminal
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._is_closed = False
 
@@ -98,7 +107,8 @@ class Worker:
         process, connection = self.start()
         line = b""
         with suppress(ConnectionError), connection.makefile("rb") as replies:
-            connection.sendall(json.dumps({"action": action, "job": job.model_dump()}).encode() + b"\n")
+            request = {"action": action, "job": job.model_dump(), "draws_bars": self._draws_bars}
+            connection.sendall(json.dumps(request).encode() + b"\n")
             # Python handles a signal only between calls, and one that reaches a library's thread ends no wait here.
             while not select.select([connection], [], [], _SIGNAL_LAG_SECONDS / 4)[0]:
                 pass
@@ -129,7 +139,8 @@ class Worker:
                 process.wait(timeout=0.4 if at_once else 30)
         finally:
             process.kill()
-            process.wait()
+            if process.wait() < 0 and self._draws_bars:
+                progress.wipe()
             connection.close()
 
 

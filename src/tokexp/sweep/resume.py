@@ -34,7 +34,6 @@ Axes = Mapping[str, Sequence[Any]]
 def resume_sweep(
     folder: Path, axes: Axes, values_of: ChoiceValues, launcher: Launcher, worker: Worker, n_trials: int | None = None
 ) -> None:
-    Plan.load(folder)  # before the lock, which would create a mistyped folder
     with attempt.exclusive(folder, layout.OWNER_LOCK):
         stored = Plan.load(folder)
         runs = planned_runs(folder, stored)

@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from tokexp import progress
 from tokexp.errors import InputError
 from tokexp.pipeline.checks import check_settings, warn_of_idle_keys
 from tokexp.pipeline.job import run_job
@@ -66,6 +67,7 @@ def _logging_to(path: Path) -> Iterator[None]:
 
 
 def _answer(request: dict[str, Any]) -> dict[str, object]:
+    progress.is_wanted = request["draws_bars"]
     try:
         return {"result": HANDLERS[request["action"]](Job.model_validate(request["job"]))}
     except InputError as error:

@@ -28,15 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.sweep.absolute()
     composer = Composer(extra_dir=arguments.config_dir)
-    stored = stored_choices(Plan.load(folder))
+    plan = Plan.load(folder)  # before the lock, which would create a mistyped folder
+    stored = stored_choices(plan)
     overrides = composer.parse(arguments.overrides, known_choices=stored)
     if "experiment" in overrides.axes:
         raise InputError("A resume cannot add an experiment. Name the values to add, such as vocab_size=8192.")
-    n_trials = take_trial_count(overrides, Plan.load(folder).search)
+    n_trials = take_trial_count(overrides, plan.search)
     launcher = launcher_for(composer, overrides, folder)
     # A stored launcher's options could hold shell commands, so they are never taken from the folder.
-    if (first := Plan.load(folder).launcher) != "basic" and launcher.name == "basic":
-        log.warning("This runs the jobs here, one at a time. To launch them as before, add hydra/launcher=%s.", first)
+    if plan.launcher != "basic" and launcher.name == "basic":
+        message = "This runs the jobs here, one at a time. To launch them as before, add hydra/launcher=%s."
+        log.warning(message, plan.launcher)
 
     @functools.cache
     def values_of(group: str, choice: str) -> dict[str, Any]:
