@@ -31,7 +31,7 @@ def fork(work):
         return psutil.Process(pid)
     try:
         status = work() or 0
-        with open("modules.txt", "a") as file:
+        with Path("modules.txt").open("a") as file:
             print(*sys.modules, file=file, flush=True)
         os._exit(status)
     except BaseException:
