@@ -51,8 +51,8 @@ def test_bytes_read(form, tmp_path):
     data = data_of(path := write(tmp_path, form, walks((4000,) * 5, width=8)))
     size = sum(file.stat().st_size for file in tmp_path.rglob("*"))
     settings = parse_settings({"data": data.model_dump(), "tokenizer": {"atomizers": {"cells": "set"}}})
-    load_split(data, 0)  # imports
     settled(path)
+    load_split(data, 0), Inputs(settings, {}, use_cache=True).look_up()  # these read tokexp's own code
 
     def reads(work):
         before = psutil.Process().io_counters().read_chars
