@@ -60,7 +60,9 @@ def test_bytes_read(form, tmp_path):
         assert inputs.fingerprint
         return (psutil.Process().io_counters().read_chars - before) / size
 
-    assert 0.9 < reads(lambda inputs: inputs.read(lambda: load_split(data, 0))) < (1.4 if form == "rlds" else 1.1)
+    # RLDS picks the values from a shard that it also streams. In an .npz, marks that lie behind the state come twice.
+    most = {"rlds": 1.4, "npz": 1.15}.get(form, 1.05)
+    assert 0.9 < reads(lambda inputs: inputs.read(lambda: load_split(data, 0))) < most
     assert reads(lambda inputs: None) < 0.05
 
 
