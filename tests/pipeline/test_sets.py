@@ -115,6 +115,8 @@ def test_skipped_files_are_named(caplog):
         Path("train", name).write_text("x")
     text_run("run")
     assert "skips more.jsonl.bz2, notes.md," in caplog.text
+    text_run("glob", **{"data.path": "t*/"})
+    assert "skips train/more.jsonl.bz2, train/notes.md," in caplog.text
 
 
 def test_evaluate_gives_what_test_sets_would_and_changes_nothing(evaluate):

@@ -103,6 +103,16 @@ def test_refusals(data, message):
         train({}, **data)
 
 
+def test_one_source_is_no_mixture(caplog):
+    train({}, path="mix/a.txt", temperature=3)
+    assert "nothing to mix" in caplog.text
+
+
+def test_one_weight_alone_names_the_way_to_write_it():
+    with pytest.raises(InputError, match=r"'data\.weights=\{a:"):
+        make_settings(keys(**{"weights.a": 2}))
+
+
 def test_robots_refuse_weights():
     with pytest.raises(InputError, match="does not weigh"):
         run_here(Path("run").absolute(), {"data.temperature": 2})

@@ -13,6 +13,7 @@ Metrics = dict[str, float | int | str | bool | None]
 RENYI_ALPHA = 2.5
 RARE_BELOW = 5  # uses of a token in the training data
 SETS = "sets"  # a test set's metrics are sets/<name>/<metric>
+MIXTURE = "mixture"  # and those of a weighted source begin with this
 
 
 class RoundTripError(RuntimeError):

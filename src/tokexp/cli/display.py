@@ -62,6 +62,7 @@ def print_verdicts(study: "Study") -> None:
 def conclude_sweep(folder: Path) -> int:
     """Print the results, and return the exit status: 2 if each failure was a mistake in the input, 1 for any other."""
     from tokexp.report.results import RATE, Study
+    from tokexp.report.wording import first_of, metrics_by_warning
     from tokexp.settings.flat import flatten
     from tokexp.store.study import sweep_runs
 
@@ -88,8 +89,8 @@ def conclude_sweep(folder: Path) -> int:
     print_table(["job", *keys, "status", "rank", *names, "train/seconds"], rows)
     warned: dict[str, list[str]] = {}
     for run in runs:
-        for metric, text in run.warnings.items():
-            warned.setdefault(f"{metric}: {text}", []).append(str(run.number))
+        for text, metrics in metrics_by_warning(run.warnings).items():
+            warned.setdefault(f"{first_of(metrics)}: {text}", []).append(str(run.number))
     for text, numbers in warned.items():
         print(f"† job {', '.join(numbers)}, {text}")
     if len(rows) > _SCREEN_ROWS:  # it has scrolled away

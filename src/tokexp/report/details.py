@@ -1,12 +1,14 @@
 """A closer look at single runs. The page holds only so many, whatever the size of the sweep."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
 from tokexp import registry
+from tokexp.analysis.evaluation import MIXTURE, SETS
 from tokexp.errors import InputError
 from tokexp.report.answer import fronts_of
 from tokexp.report.bias import bias_panels
@@ -15,13 +17,15 @@ from tokexp.report.merges import merge_panels
 from tokexp.report.panels import Panel, Table
 from tokexp.report.rare import rare_panels
 from tokexp.report.results import Dataset, Job, Study, alike, identity
-from tokexp.report.wording import describe, figure, value_of
+from tokexp.report.wording import describe, figure, first_of, metrics_by_warning, value_of
 from tokexp.settings.flat import changed_from_defaults
 from tokexp.settings.groups import GROUPS
 from tokexp.store import layout
 
 MAX_DETAILS = 24
+MAX_NAMED_ROWS = 64
 MAX_RULE_ROWS = 12_288  # on the whole page: the default window of each run fits
+_LOG_CHARACTERS = 2**15
 # What a file of the right format but the wrong content raises.
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, pl.exceptions.PolarsError)
 
@@ -55,6 +59,7 @@ def _most_telling(dataset: Dataset) -> list[Job]:
 
 def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
     builders: dict[str, Callable[[Job], list[Panel]]] = {
+        layout.LOG: _warning_panels,
         "bias": bias_panels,
         layout.MEASURES: _measure_panels,
         "sample.json": job.view.sample_panels,
@@ -71,7 +76,8 @@ def _panels(study: Study, job: Job, max_rows: int) -> list[Panel]:
             )
             study.damage.setdefault(job.run, cause)
             panels.append(Panel("Part of this run cannot be shown", cause, width="full"))
-    return [*panels, _metrics(job), _choices(job)]
+    mixture, sets = _by_name(job, MIXTURE, "source"), _by_name(job, SETS, "test set")
+    return [*panels, _metrics(job), _choices(job), *mixture, *sets]
 
 
 def _measure_panels(job: Job) -> list[Panel]:
@@ -96,6 +102,28 @@ def _metrics(job: Job) -> Panel:
     names = sorted(dict.fromkeys(by_split), key=lambda name: f"test/{name}" not in job.run.metrics)
     rows = [[name, _cell(job, f"train/{name}"), _cell(job, f"test/{name}")] for name in names if "_dim_" not in name]
     return Panel("Metrics", table=Table(["metric", "train", "held-out"], rows, ["setting", "number", "number"]))
+
+
+def _by_name(job: Job, prefix: str, noun: str) -> list[Panel]:
+    """The metrics <prefix>/<name>/<metric>, with a row for each name."""
+    keys = [key.split("/", 2) for key in job.run.metrics if key.startswith(f"{prefix}/") and key.count("/") > 1]
+    names = list(dict.fromkeys(name for _, name, _ in keys))
+    metrics = list(dict.fromkeys(own for *_, own in keys if "_dim_" not in own and not own.endswith("_warning")))
+    rows = [[name, *(_cell(job, f"{prefix}/{name}/{own}") for own in metrics)] for name in names[:MAX_NAMED_ROWS]]
+    note = f"The first {len(rows)} of {len(names):,}; metrics.json has all." if len(rows) < len(names) else ""
+    table = Table([noun, *metrics], rows, ["setting", *["number"] * len(metrics)])
+    return [Panel(f"Each {noun}", note, table=table, width="full" if len(metrics) > 4 else "half")] if rows else []
+
+
+def _warning_panels(job: Job) -> list[Panel]:
+    """Those of the log too, since nobody saw the terminal of a cluster's job."""
+    logged: list[str] = []
+    with suppress(OSError), (job.run.folder / layout.LOG).open(encoding="utf-8", errors="replace") as file:
+        logged = list(dict.fromkeys(file.read(_LOG_CHARACTERS).splitlines()))
+    rows = [[first_of(metrics), text] for text, metrics in metrics_by_warning(job.run.warnings).items()]
+    rows += [["", text] for text in logged if text not in job.run.warnings.values()]
+    table = Table(["about", "warning"], rows[:MAX_NAMED_ROWS], ["setting", "text"])
+    return [Panel("Warnings", table=table, width="full")] if rows else []
 
 
 def _choices(job: Job) -> Panel:

@@ -15,8 +15,8 @@ def rare_panels(job: Job) -> list[Panel]:
     sides = {name: title for name, title in (("train", "in training"), ("test", "held-out")) if name in table.columns}
     rows = [[token, visible(text), *uses] for token, text, *uses in table.select("token", "text", *sides).rows()]
     note = (
-        f"The ids of the training data have fewer than {RARE_BELOW} uses of {count(rare, 'learned token')}, and none "
-        f"of {int(job.number('analysis/unused_tokens') or 0):,} of those. A model hardly learns such a token."
+        f"In the encoded training data, {count(rare, 'learned token')} came fewer than {RARE_BELOW} times, and "
+        f"{int(job.number('analysis/unused_tokens') or 0):,} of them never. A model hardly learns such a token."
     )
     if rare > len(rows):
         note += f" These are the rarest {len(rows)}; usage.parquet has every count."

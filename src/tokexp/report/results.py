@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from tokexp.domain import domain_of
 from tokexp.errors import InputError
 from tokexp.report.dataset import Dataset
 from tokexp.report.labels import label_apart
@@ -83,7 +84,10 @@ def _dataset_identity(job: Job) -> Hashable:
     """Where the test data has files of its own, what was trained on is a setting like any other."""
     keys = [key for key in _place_keys() if key != "data.path" or not job.run.settings.data.has_test_files]
     content = {key: job.run.data_fingerprint.get(key) for key in keys}
-    return json.dumps([content, reading_values(job.run.settings)]), job.split
+    reading, data = reading_values(job.run.settings), job.run.settings.data
+    if not data.is_generated:  # data=multilingual reads files as data=text does
+        del reading["data.name"]
+    return type(domain_of(data)), json.dumps([content, reading]), job.split
 
 
 def _data_name(jobs: list[Job]) -> str:

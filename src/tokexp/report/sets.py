@@ -1,15 +1,19 @@
 """Each test set under each setting."""
 
+import math
+
 from tokexp.analysis.evaluation import SETS
 from tokexp.report import figures
-from tokexp.report.answer import shown
 from tokexp.report.panels import Panel, Section, Table
 from tokexp.report.results import Dataset, Setting
+from tokexp.report.verdict import shown
 from tokexp.report.wording import by_keys, figure, legend_name, sentence
 
 MAX_SETTINGS = 24
 MAX_SETS = 256
 _LABELLED_SETS = 24  # with more, a cell is too narrow for its figure
+_LOWER_TO_HIGHER = [[0, "#4a9fd4"], [0.5, "#f6f7f9"], [1, "#ee9a55"]]
+_LEAST_RANGE = math.log(1.1)  # so that a difference of a percent stays pale
 
 
 def sets_overview(dataset: Dataset) -> Section:
@@ -17,7 +21,9 @@ def sets_overview(dataset: Dataset) -> Section:
     if not names or not settings:
         return Section("Test sets", [])
     titles = {it.metric: it.title for it in (*dataset.view.by_set, *dataset.view.errors[:1])}
-    titles |= {metric: metric for metric in dataset.directions}
+    for metric in (*dataset.goal.metrics, *dataset.directions):
+        own = metric.split("/", 2)[-1] if metric.startswith(f"{SETS}/") else metric.removeprefix("test/")
+        titles.setdefault(own, own if "/" in own else f"test/{own}")
     panels = []
     if dataset.has_any("parity/worst"):
         titles = {"tokens": "tokens for the same content"} | titles
@@ -52,18 +58,40 @@ def _parity(names: list[str], settings: list[Setting]) -> Panel:
 
 def _heat_map(dataset: Dataset, names: list[str], settings: list[Setting], metric: str, title: str) -> Panel:
     values = [[_mean(setting, name, metric) for name in names] for setting in settings]
+    cells = [[_cell(setting, name, metric) for name in names] for setting in settings]
     hovers = [
-        [figures.hover(setting.label, f"{name}: {figure(value)}") for name, value in zip(names, row, strict=True)]
-        for setting, row in zip(settings, values, strict=True)
+        [figures.hover(setting.label, *lines) for _, lines in row] for setting, row in zip(settings, cells, strict=True)
     ]
-    trace = {"type": "heatmap", "z": values, "hovertext": hovers, "hoverinfo": "text", "xgap": 1, "ygap": 1}
-    trace |= {"colorscale": figures.HEAT, "showscale": len(names) > _LABELLED_SETS}
+    trace = {"type": "heatmap", "hovertext": hovers, "hoverinfo": "text", "xgap": 1, "ygap": 1}
+    note = "The best setting is on top."
+    # Sets differ far more than settings do, unless they say the same.
+    if metric != "tokens" and (ratios := _log_ratios_to_first(values)):
+        reach = max(_LEAST_RANGE, *(abs(ratio) for row in ratios for ratio in row))
+        trace |= {"z": ratios, "zmin": -reach, "zmax": reach, "colorscale": _LOWER_TO_HIGHER, "showscale": False}
+        note += " Blue is lower than it in that set, and orange is higher."
+    else:
+        trace |= {"z": values, "colorscale": figures.HEAT, "showscale": len(names) > _LABELLED_SETS}
     if len(names) <= _LABELLED_SETS:
-        trace |= {"text": [list(map(figure, row)) for row in values], "texttemplate": "%{text}"}
+        trace |= {"text": [[text for text, _ in row] for row in cells], "texttemplate": "%{text}"}
     labels = [legend_name(setting.values, dataset.keys) or setting.label for setting in settings]
     y_axis = figures.named_axis("", labels, range=[len(labels) - 0.5, -0.5])
     chart = figures.plot([trace], figures.named_axis("", names, side="top"), y_axis, 80 + 26 * len(settings))
     chart["layout"]["margin"]["b"] = 8
-    return Panel(
-        sentence(title) + " in each set" + by_keys(dataset.keys), "The best setting is on top.", chart, width="full"
-    )
+    return Panel(sentence(title) + " in each set" + by_keys(dataset.keys), note, chart, width="full")
+
+
+def _cell(setting: Setting, name: str, metric: str) -> tuple[str, list[str]]:
+    """Its text, and the lines that pointing at it shows."""
+    key = f"{SETS}/{name}/{metric}"
+    warnings = [f"† {setting.warnings[key]}"] if key in setting.warnings else []
+    return figure(_mean(setting, name, metric)) + "†" * len(warnings), [
+        f"{name}: {shown(setting.spread(key))}",
+        *warnings,
+    ]
+
+
+def _log_ratios_to_first(rows: list[list[float | None]]) -> list[list[float]] | None:
+    logs = [[math.log(value) for value in row if value is not None and value > 0] for row in rows]
+    if len(rows) < 2 or any(len(row) < len(rows[0]) for row in logs):
+        return None
+    return [[value - first for value, first in zip(row, logs[0], strict=True)] for row in logs]

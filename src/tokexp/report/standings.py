@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tokexp.report.results import RATE, Dataset, Setting, Spread
 from tokexp.report.verdict import shown, ties
+from tokexp.report.wording import first_of, metrics_by_warning
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Standing:
 
 def ranked_metrics(dataset: Dataset) -> list[str]:
     """Those that the goal names come first."""
-    usual = [RATE, f"{dataset.split}/tokens", "train/vocab_size", *dataset.errors, "train/seconds"]
+    parity = ["parity/gini"] * dataset.has_any("parity/worst")
+    usual = [RATE, f"{dataset.split}/tokens", *parity, "train/vocab_size", *dataset.errors, "train/seconds"]
     return list(dict.fromkeys([*dataset.goal.metrics, *usual, *dataset.directions]))
 
 
@@ -45,5 +47,5 @@ def _faults(dataset: Dataset, setting: Setting) -> list[str]:
     return [
         *(f"breaks {one}" for one in dataset.goal.constraints if one.excess(setting.worst(one))),
         *[dataset.flaw_label] * setting.is_flawed,
-        *(f"† {metric}: {text}" for metric, text in setting.warnings.items()),
+        *(f"† {first_of(metrics)}: {text}" for text, metrics in metrics_by_warning(setting.warnings).items()),
     ]

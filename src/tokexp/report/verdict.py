@@ -5,7 +5,7 @@ import math
 from tokexp.errors import suggest
 from tokexp.report.panels import Card
 from tokexp.report.results import RATE, Dataset, Setting, Spread
-from tokexp.report.wording import count, figure, percent, sentence
+from tokexp.report.wording import count, figure, first_of, metrics_by_warning, percent, sentence
 from tokexp.settings.goal import Objective
 
 STANDARD_ERRORS = 2  # a smaller lead is a tie
@@ -106,7 +106,11 @@ def _winner(dataset: Dataset, objective: Objective) -> Card:
         if metric != objective.metric
     ]
     notes += [f"It has {dataset.flaw_label}."] * best.is_flawed
-    notes += [f"Warning on {metric}: {text}" for metric, text in best.warnings.items()]
+    notes += [f"Warning on {first_of(metrics)}: {text}" for text, metrics in metrics_by_warning(best.warnings).items()]
+    if passed_over := [
+        it for it in dataset.settings if dataset.may_win(it) and it.loss(objective) < best.loss(objective)
+    ]:
+        notes.append(f"With {dataset.flaw_label}, {first_of([it.label for it in passed_over])} cannot win.")
     return Card(title, shown(best.spread(objective.metric)), best.label, " ".join(notes), "good")
 
 

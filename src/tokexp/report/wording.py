@@ -76,6 +76,18 @@ def without_repeats(reasons: Sequence[str | None]) -> list[str | None]:
     return ["As above." if reason and reason == above else reason for above, reason in pairwise([None, *reasons])]
 
 
+def metrics_by_warning(warnings: Mapping[str, str]) -> dict[str, list[str]]:
+    """What is said of every test set is said once."""
+    metrics: dict[str, list[str]] = {}
+    for metric, text in warnings.items():
+        metrics.setdefault(text, []).append(metric)
+    return metrics
+
+
+def first_of(names: Sequence[str]) -> str:
+    return names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

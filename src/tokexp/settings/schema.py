@@ -104,6 +104,9 @@ def _fields(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInf
 
 
 def _unknown_key(key: str) -> str:
+    whole, _, name = key.rpartition(".")
+    if whole in user_keys() and "dict[" in str(schema()[whole].annotation):
+        return f"{whole} is set as a whole. In place of {key}, write '{whole}={{{name}:...,other:...}}'."
     keys = [*user_keys(), *GROUPS]
     same_leaf = [name for name in keys if name.rpartition(".")[2] == key.rpartition(".")[2]]
     siblings = [name for name in keys if "." in key and name.partition(".")[0] == key.partition(".")[0]]

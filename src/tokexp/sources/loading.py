@@ -15,7 +15,7 @@ from tokexp.errors import InputError
 from tokexp.settings.data import DataSettings, NamedPaths
 from tokexp.settings.paths import PathValue, path_entries
 from tokexp.sources.naming import Named, named_files
-from tokexp.sources.paths import PathSpec, skipped_files
+from tokexp.sources.paths import PathSpec, local_folders, skipped_files
 
 logger = logging.getLogger(__name__)
 
@@ -50,12 +50,14 @@ def named_sets(path: NamedPaths | None, data: DataSettings) -> Named:
 
 def warn_of_skipped(paths: Iterable[PathValue], data: DataSettings) -> None:
     for entry in (entry for path in paths for entry in path_entries(path)):
-        folder = Path(os.path.expanduser(entry))  # noqa: PTH111
-        if os.path.isdir(folder) and (skipped := list(skipped_files(folder, set(input_paths(folder, data))))):  # noqa: PTH112
-            names = ", ".join(str(file.relative_to(folder)) for file in skipped[:_NAMED_FILES])
+        folders = local_folders(entry)
+        taken = set(input_paths(entry, data)) if folders else set()
+        if skipped := list(dict.fromkeys(file for folder in folders for file in skipped_files(folder, taken))):
+            root = os.path.commonpath(folders)
+            names = ", ".join(str(file.relative_to(root)) for file in skipped[:_NAMED_FILES])
             rest = f" and {len(skipped) - _NAMED_FILES:,} more" if len(skipped) > _NAMED_FILES else ""
             logger.warning(
-                f"In {folder}, data={data.name} skips {names}{rest}, going by the suffix. A glob takes any file."
+                f"In {entry}, data={data.name} skips {names}{rest}, going by the suffix. A glob takes any file."
             )
 
 

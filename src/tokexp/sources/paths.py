@@ -59,6 +59,11 @@ def find_files(
     return files
 
 
+def local_folders(entry: str) -> list[Path]:
+    """Those that it names or matches."""
+    return [] if not entry or entry.startswith("hf://") else list(filter(Path.is_dir, _matches(entry, entry)))
+
+
 def skipped_files(folder: Path, taken: Collection[Path]) -> Iterator[Path]:
     """The visible files below `folder` that are neither among those `taken` nor in a dataset that is."""
     for parent, folders, names in os.walk(folder):

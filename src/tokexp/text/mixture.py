@@ -1,13 +1,16 @@
 """How much each source of the training text counts. The weights are whole numbers of a unit, so sums are exact."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokexp.analysis.evaluation import Metrics
+from tokexp.analysis.evaluation import MIXTURE, Metrics
 from tokexp.errors import InputError, suggest
 from tokexp.settings.data import DataSettings
 from tokexp.text.corpus import Documents
+
+logger = logging.getLogger(__name__)
 
 _UNIT = 10_000  # a weight has four decimals
 _EXACT_BELOW = 2**53  # some counts are summed as floats
@@ -16,6 +19,8 @@ _EXACT_BELOW = 2**53  # some counts are summed as floats
 def weigh(documents: Documents, data: DataSettings) -> tuple[Documents, Metrics]:
     sources = documents.sources or {"text": documents}
     sizes = {name: source.size for name, source in sources.items()}
+    if len(sizes) == 1:
+        logger.warning("data.path is one source, so there is nothing to mix. Give a folder or a list of sources.")
     wanted = _by_temperature(sizes, data.temperature or 1) if data.weights is None else _as_given(sizes, data.weights)
     weights = {name: round(min(weight, _EXACT_BELOW) * _UNIT) for name, weight in wanted.items()}
     if lost := [name for name in weights if wanted[name] and not weights[name]]:
@@ -34,7 +39,7 @@ def weigh(documents: Documents, data: DataSettings) -> tuple[Documents, Metrics]
         )
     metrics: Metrics = {}
     for name, weight in weights.items():
-        metrics |= {f"mixture/{name}/weight": weight / unit, f"mixture/{name}/share": weight * sizes[name] / total}
+        metrics |= {f"{MIXTURE}/{name}/weight": weight / unit, f"{MIXTURE}/{name}/share": weight * sizes[name] / total}
     weighted = {
         name: replace(sources[name], weight=weight) for name, weight in weights.items() if weight and sizes[name]
     }

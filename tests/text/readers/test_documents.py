@@ -6,6 +6,7 @@ import tracemalloc
 
 import polars as pl
 import pytest
+from backports import zstd
 
 from support.text import strings_of, text_settings, train_text
 from tokexp import InputError, limits
@@ -49,6 +50,15 @@ def read(tmp_path):
 def test_every_format_gives_the_same_documents(read, any_block_size, kind):
     assert read(f"a [1], 文=.{kind}", CONTENTS[kind]) == LINES
     assert read(f"A.{kind}.gz".upper(), gzip.compress(CONTENTS[kind])) == LINES
+    assert read(f"A.{kind}.zst".upper(), zstd.compress(CONTENTS[kind])) == LINES
+
+
+def test_zstandard_as_parallel_and_long_range_compressors_write_it(read):
+    long_range = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    skippable = b"\x50\x2a\x4d\x18\x04\0\0\0size"  # pzstd puts one before each frame
+    first, rest = CONTENTS["jsonl"][:20], CONTENTS["jsonl"][20:]
+    frames = [zstd.compress(first), long_range.compress(rest) + long_range.flush()]
+    assert read("a.jsonl.zst", b"".join(skippable + frame for frame in frames)) == LINES
 
 
 def test_a_file_is_one_document(read, any_block_size):
@@ -108,6 +118,8 @@ def test_invalid_utf8_names_the_file_and_the_offset(read, any_block_size, unit, 
         ("a.txt", "text".encode("utf-16"), "not UTF-8"),
         ("a.txt.gz", gzip.compress(CONTENTS["txt"])[:-9], "truncated"),
         ("a.txt.gz", b"plain", "not gzip"),
+        ("a.txt.zst", zstd.compress(CONTENTS["txt"])[:-1], "truncated"),
+        ("a.txt.zst", b"plain", "not Zstandard"),
         ("a.jsonl.xz", b"(\xb5/\xfd", "is an archive"),
         ("a.tar.gz", gzip.compress(bytes(512)), "is an archive"),
         ("a.jsonl", b"\n \n", "is empty"),
