@@ -15,6 +15,7 @@ import pytest
 import tokexp
 from support import data_loader
 from support.command import run_here, write_walks
+from support.pretrained import write_sentencepiece
 from tokexp.export import export_tokenizer
 from tokexp.shards.writing import tokenize
 
@@ -34,6 +35,7 @@ def families(folder):
     )
     (folder / "text.txt").write_text("\n".join(data_loader.inputs_for("text")[:20]), encoding="utf-8")
     export_tokenizer(tokexp.train(data_loader.inputs_for("text")[:20], vocab_size=270), folder / "tokenizer.json")
+    write_sentencepiece(folder / "spiece.model")
     cells = {"data": "cells", "data.path": str(folder / "cells.npz"), "vocab_size": 40}
     actions = {"data": "actions", "data.path": str(write_walks(folder / "walks.npz")), "vocab_size": 300}
     chunks = actions | {"data.chunk": data_loader.STEPS, "tokenizer": "flat_bpe"}
@@ -52,6 +54,8 @@ def families(folder):
         "text_char": text | {"tokenizer": "char"},
         "text_word": text | {"tokenizer": "word"},
         "text_pretrained": text | {"tokenizer": "pretrained", "tokenizer.path": str(folder / "tokenizer.json")},
+        "text_unigram": text | {"tokenizer": "unigram"},
+        "text_sentencepiece": text | {"tokenizer": "pretrained", "tokenizer.path": str(folder / "spiece.model")},
     }
 
 

@@ -60,7 +60,7 @@ def train(
         logger.warning("With this data, family and quantizer, train ignores %s.", ", ".join(ignored))
     trained = training.train(training.prepare(corpus, settings), settings)
     tokenizer = trained.parts.build(trained.merges, settings.threads)
-    training.warn_if_short(trained, tokenizer.vocab_size, settings)
+    training.warn_of_size(trained, tokenizer, settings)
     return tokenizer
 
 

@@ -132,6 +132,7 @@ A, B, C = b"abc"
         (lambda: train(tokenizer="word"), "tokenizer.json", "not those of words"),
         (lambda: tokexp.train([np.zeros((4, 1), int)], bins=[1], tokenizer="flat_bpe"), "tokenizer.json", "cells"),
         (lambda: train(tokenizer="subword"), "ranks.tiktoken", "byte tokenizers only"),
+        (lambda: train(normalizer="nfc"), "ranks.tiktoken", "no place for a normalizer"),
         (lambda: train(special_tokens=["a"]), "tokenizer.json", "ids 97 and 699 are both 'a'"),
         (lambda: train(pattern=r"\w+\b"), "tokenizer.json", r"character 4, \\b"),
         (lambda: train(pattern=r"\w*"), "ranks.tiktoken", "empty string"),
@@ -166,5 +167,7 @@ def test_the_command_replaces_an_export_but_no_input_or_record_of_the_run(tmp_pa
         assert main.run(["export", str(run), str(file)]) == 2
         assert file.read_bytes() == content
         assert "Give another name" in capsys.readouterr().err
-    for file in [run / "tokenizer.json", tmp_path / "cut.json"] * 2:
+    assert main.run(["export", str(run), str(tmp_path)]) == 2
+    assert "is an input of the run" in capsys.readouterr().err
+    for file in [tmp_path / "folder", run / "tokenizer.json", tmp_path / "cut.json"] * 2:
         assert main.run(["export", str(run), str(file)]) == 0

@@ -30,6 +30,8 @@ def print_run(folder: Path) -> None:
             print(f"{name:<22} {_with_error(run, name) or 'no such metric'}{warning}")
     for constraint in goal.constraints:
         print(f"It {'breaks' if constraint.excess(metrics.get(constraint.metric)) else 'meets'} {constraint}.")
+    if reason := metrics.get("analysis/extraction_reason"):
+        print(reason)
     if metrics.get("analysis/bias") is not None and metrics.get("analysis/bias_approximate"):
         print(_APPROXIMATE)
     print(f"Run folder: {folder}" + (" (merges from the cache)" if metrics["train/cached"] else ""))

@@ -36,7 +36,7 @@ def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
     tokenizer = run.tokenizer()
     held_out = domain_of(run.settings.data).places(tokenizer, test, run.settings)
     scores = read_scores(scores_path, held_out.sequences)
-    estimate = estimate_from_scores(tokenizer, run.merges, held_out, scores, run.settings)
+    estimate = estimate_from_scores(tokenizer, run.merges, held_out, scores, run.sized_settings)
     estimate = _warned(estimate, run.merges, _OTHER_VOCABULARY)
     if estimate.warning:
         log.warning("%s", estimate.warning)
@@ -44,8 +44,8 @@ def estimate_run(run: Run, scores_path: str, moved: dict[str, str]) -> Estimate:
 
 
 def _warned(estimate: Estimate, merges: pl.DataFrame, warning: str) -> Estimate:
-    """Imported merges have no counts."""
-    return replace(estimate, warning=warning) if merges["count"].has_nulls() else estimate
+    """Imported merges have no counts. The cutoff of an extended tokenizer lies among those that it learned."""
+    return replace(estimate, warning=warning) if merges["count"].tail(1).has_nulls() else estimate
 
 
 def _measure(given: MeasureInput) -> Measured:

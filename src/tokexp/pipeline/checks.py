@@ -25,6 +25,11 @@ def check_settings(settings: Settings) -> None:
             "a file that data.path names twice counts twice."
         )
     _check_family(settings)
+    if settings.vocab_size is None and {stage.learns for _, stage in stages_of(settings)} != {False}:
+        raise InputError(
+            f"vocab_size=null keeps all of a pretrained file, and tokenizer={settings.tokenizer.choice} learns its "
+            "vocabulary. Give it a number."
+        )
     atomizer_of(settings).check(settings)
     for _, stage in stages_of(settings):
         stage.check(settings)
@@ -54,6 +59,8 @@ def _check_family(settings: Settings) -> None:
 def is_prefix_stable(settings: Settings) -> bool:
     """Whether a smaller vocabulary learns a prefix of a larger one's merges."""
     if settings.analysis.window is None:  # it then keeps all of an imported table, which no cut would
+        return False
+    if "vocab_size" in atomizer_of(settings).reads:
         return False
     return all(stage.is_prefix_stable(settings) for _, stage in stages_of(settings))
 

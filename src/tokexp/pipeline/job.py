@@ -23,7 +23,7 @@ from tokexp.pipeline.data import Inputs, changed_keys
 from tokexp.pipeline.evaluation import Evaluated
 from tokexp.pipeline.measures import Measuring
 from tokexp.pipeline.rare import rare_tokens
-from tokexp.pipeline.training import NO_STAGES, Trained, warn_if_short
+from tokexp.pipeline.training import NO_STAGES, Trained, warn_of_size
 from tokexp.settings import Settings
 from tokexp.store.plan import Job
 from tokexp.store.writer import RunWriter
@@ -57,7 +57,10 @@ def run_job(job: Job) -> Metrics:
     mixture = prepared.metrics
     del prepared  # it may hold a copy of the corpus
     tokenizer = trained.parts.build(trained.merges, settings.threads)
-    warn_if_short(trained, tokenizer.vocab_size, settings)
+    warn_of_size(trained, tokenizer, settings)
+    warnings = {f"{metric}_warning": text for metric, text in tokenizer.warnings(settings).items()}
+    expects_window = settings.vocab_size is not None and not tokenizer.why_no_merges
+    settings = settings.sized(tokenizer.vocab_size)
 
     evaluated = Evaluated.of(tokenizer, split, settings)
     counts = {name: evaluation.tally.counts for name, evaluation in evaluated.sides.items()}
@@ -66,9 +69,11 @@ def run_job(job: Job) -> Metrics:
     extraction = _extraction(trained, tokenizer, settings)
 
     metrics = _training_metrics(trained, tokenizer, settings) | {"train/side_by_side": job.core_share is not None}
-    metrics |= evaluated.metrics | mixture | rare_counts
+    metrics |= evaluated.metrics | mixture | rare_counts | warnings
     metrics |= {f"analysis/{key}": count for key, count in count_extraction(extraction).items()}
-    metrics["analysis/window_complete"] = _check_window(trained, extraction, settings)
+    metrics["analysis/window_complete"] = expects_window and _check_window(trained, extraction, settings)
+    if tokenizer.why_no_merges:
+        metrics["analysis/extraction_reason"] = f"There is no extraction: {tokenizer.why_no_merges}."
 
     writer = RunWriter(Path(job.folder))
     writer.write_tokenizer(trained.parts, trained.merges)

@@ -17,6 +17,7 @@ from tokexp.pipeline.components import atomizer_of, stages_of
 from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences
 from tokexp.stages.base import REACHED, StageInput
+from tokexp.tokenizer.base import Tokenizer
 from tokexp.tokenizer.parts import TokenizerParts
 
 log = logging.getLogger(__name__)
@@ -104,8 +105,11 @@ def reaches_limit(atom_count: int, merges: pl.DataFrame, settings: Settings) -> 
     return atom_count + merges["token"].n_unique() >= settings.training_limit
 
 
-def warn_if_short(trained: Trained, reached: int, settings: Settings) -> None:
-    if reached < settings.vocab_size and trained.stop_reason != NO_STAGES:
+def warn_of_size(trained: Trained, tokenizer: Tokenizer, settings: Settings) -> None:
+    for warning in tokenizer.warnings(settings).values():
+        log.warning("%s", warning)
+    reached = tokenizer.vocab_size
+    if reached < (settings.vocab_size or 0) and trained.stop_reason != NO_STAGES and not tokenizer.why_no_merges:
         log.warning(
             "The merges stopped early (%s), at %d tokens of vocab_size=%d.%s",
             trained.stop_reason,
@@ -119,7 +123,7 @@ def warn_if_short(trained: Trained, reached: int, settings: Settings) -> None:
 
 def _require_room(atom_count: int, settings: Settings) -> None:
     if settings.cutoff < atom_count:
-        smallest = atom_count + settings.vocab_size - settings.cutoff
+        smallest = atom_count + settings.size - settings.cutoff
         raise InputError(
             f"vocab_size={settings.vocab_size} is below the {atom_count} atoms of this data. "
             f"The smallest size possible is vocab_size={smallest}."

@@ -16,7 +16,8 @@ MAX_TOKEN_LENGTH = 160
 def merge_panels(job: Job, max_rows: int) -> list[Panel]:
     merges, extraction = job.run.merges, job.run.extraction
     if merges.is_empty():
-        return []
+        reason = job.run.metrics.get("analysis/extraction_reason")
+        return [Panel("Merges around the cutoff", str(reason))] if reason else []
     panels = [_gains(job, merges.filter(pl.col("gain") > 0)), _stages(job, extraction)]
     return list(filter(None, [*panels, _rules(job, extraction, max_rows)]))
 
@@ -34,7 +35,7 @@ def _gains(job: Job, merges: pl.DataFrame) -> Panel | None:
         traces.append(figures.points(stage["stage"][0], x, y, mode="lines", line=line, hovertemplate=hover))
     if (points := sum(len(trace["x"]) for trace in traces)) < len(merges):
         note += f" {points:,} of {len(merges):,} merges are drawn."
-    cutoff, window = job.run.settings.cutoff, job.run.settings.analysis.window
+    cutoff, window = job.run.sized_settings.cutoff, job.run.settings.analysis.window
     upright = {"yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     label = {"text": f"cutoff {cutoff:,} ", "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "top"}
     shapes = [
@@ -91,7 +92,7 @@ def _stages(job: Job, extraction: pl.DataFrame) -> Panel | None:
 def _rules(job: Job, extraction: pl.DataFrame, max_rows: int) -> Panel | None:
     if extraction.is_empty():
         return None
-    listed = nearest_rules(extraction, job.run.settings.cutoff, max_rows)
+    listed = nearest_rules(extraction, job.run.sized_settings.cutoff, max_rows)
     outcome = (
         pl.when(~pl.col("reachable"))
         .then(pl.lit("out-of-vocab, unreachable"))

@@ -18,7 +18,12 @@ class Settings(Section):
 
     model_config = ConfigDict(extra="allow")  # each measure's keys lie under its name
 
-    vocab_size: int = Field(4096, ge=1, le=limits.MAX_VOCAB_SIZE, description="the cutoff: atoms, reserved and merges")
+    vocab_size: int | None = Field(
+        4096,
+        ge=1,
+        le=limits.MAX_VOCAB_SIZE,
+        description="the cutoff: atoms, reserved and merges; null is all of a pretrained file",
+    )
     lookahead: int | None = Field(
         None,
         ge=1,
@@ -42,12 +47,18 @@ class Settings(Section):
     wandb: WandbSettings = Field(default_factory=WandbSettings)
 
     @property
+    def size(self) -> int:
+        """vocab_size as a number. Null lies past every id, until `sized` says how many the file had."""
+        return self.vocab_size or 4 * limits.MAX_VOCAB_SIZE
+
+    def sized(self, reached: int) -> Self:
+        return self if self.vocab_size else self.model_copy(update={"vocab_size": reached})
+
+    @property
     def cutoff(self) -> int:
         """The first merge that is not in the vocabulary."""
         entry = registry.lookup("atomizer", self.atomizer)
-        return self.vocab_size - max(
-            (kind.of(self).reserved_ids for kind in (entry.options if entry else ())), default=0
-        )
+        return self.size - max((kind.of(self).reserved_ids for kind in (entry.options if entry else ())), default=0)
 
     @property
     def goal(self) -> Goal:

@@ -60,3 +60,4 @@ class Stage:
     check: Callable[[Settings], None] = _accept  # raises InputError for settings that no data could satisfy
     accepts: type = object  # the atomizer's material must be of this type
     continues: bool = False  # whether it applies the merges of earlier stages first; if not, it can only be the first
+    learns: bool = True  # if not, its merges end by themselves, and vocab_size may be null

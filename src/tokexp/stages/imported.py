@@ -26,4 +26,4 @@ def _run(given: StageInput[ImportedRules]) -> StageResult:
 
 
 # The alphabet records the cutoff, so one size's result serves no other.
-IMPORTED = Stage(_run, accepts=ImportedRules)
+IMPORTED = Stage(_run, accepts=ImportedRules, learns=False)

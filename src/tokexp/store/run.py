@@ -115,6 +115,11 @@ class Run:
                 raise ValueError(f"it is larger than {MAX_CONFIG_BYTES} bytes")
             return parse_settings(yaml.load(path.read_bytes(), _PlainLoader), allow_unknown_keys=True)
 
+    @property
+    def sized_settings(self) -> Settings:
+        """With the size of the file in the place of vocab_size=null, so that the cutoff is known."""
+        return self.settings.sized(int(self.metrics.get("train/vocab_size") or self.settings.size))
+
     @cached_property
     def metrics(self) -> Metrics:
         if self.status != "finished":

@@ -4,6 +4,7 @@ from functools import partial
 
 from tokexp.probing.options import ProbeOptions
 from tokexp.registry import DataEntry, Entry, ReaderEntry
+from tokexp.stages.options import MergeOptions
 from tokexp.text import options
 
 _data = partial(
@@ -33,6 +34,8 @@ ENTRIES = [
     Entry("atomizer", "characters", "tokexp.text.families.subword:CHARACTERS", (options.CharacterOptions,)),
     Entry("atomizer", "words", "tokexp.text.families.subword:WORDS", (options.WordOptions,)),
     Entry("atomizer", "pretrained", "tokexp.text.pretrained.atomizer:ATOMIZER", (options.PretrainedOptions,)),
+    Entry("atomizer", "unigram", "tokexp.text.families.unigram:ATOMIZER", (options.UnigramOptions,)),
+    Entry("stage", "extension", "tokexp.text.pretrained.extension:EXTENSION", (MergeOptions,)),
     Entry("stage", "phrases", "tokexp.text.families.phrases:PHRASES", (options.PhraseOptions,)),
     Entry("stage", "imported", "tokexp.stages.imported:IMPORTED"),
     Entry("measure", "probe", "tokexp.text.probe.measure:PROBE", (ProbeOptions,), domains=("text",)),

@@ -1,7 +1,7 @@
 """Text as blocks of documents."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -78,6 +78,11 @@ class Documents:
         """None, unless some text counts other than once."""
         is_plain = self.unit == 1 and all(source.weight == 1 for source in self.sources.values())
         return [] if is_plain else list(self.sources.values())
+
+    def rewritten(self, change: Callable[[TextBlock], TextBlock]) -> "Documents":
+        """`change` gets whole documents."""
+        sources = {name: source.rewritten(change) for name, source in self.sources.items()}
+        return replace(self, parts=lambda: map(change, self.blocks()), sources=sources)
 
     def blocks(self, last_cut: Callable[[bytes, int], int] = lambda data, start: start) -> Iterator[TextBlock]:
         """Whole documents, unless `last_cut(data, start)` names a place after `start` to cut the text from there on."""

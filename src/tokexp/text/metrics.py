@@ -20,20 +20,23 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
     assert isinstance(tokenizer, TextTokenizer)
     tally = IdTally(tokenizer.vocab_size)
     sample: list[int] = []
+    never_encoded, spelled = tokenizer.appended_tokens, None
     size = characters = words = documents_before = open_length = 0
     for block in tokenizer.blocks(documents):
         sequences = tokenizer.encode_block(block)
-        _check_round_trip(tokenizer.decode_block(sequences), tokenizer.round_trip(block), documents_before)
+        if tokenizer.is_checked:
+            _check_round_trip(tokenizer.decode_block(sequences), tokenizer.round_trip(block), documents_before)
         # A document's length is tallied in the block where it ends.
         ends = (sequences.ends + open_length)[: len(sequences) - block.is_open]
         open_length += len(sequences.ids) - (int(ends[-1]) if len(ends) else 0)
         tally.add(IdSequences(sequences.ids, ends), atoms=0)
         documents_before += len(ends)
+        spelled = spelled or next((text for text in never_encoded if text.encode() in block.data), None)
         size += len(block.data)
         characters += int(np.count_nonzero(np.frombuffer(block.data, np.int8) >= -0x40))  # all but continuation bytes
         words += native.count_words(native.Split.WHITESPACE, block.data, block.ends, settings.thread_count)
         sample += sequences.ids[: SAMPLE_TOKENS - len(sample)].tolist()
-    tally.atoms = int(tally.counts @ tokenizer.atom_lengths())
+    tally.atoms = int(tally.counts @ tokenizer.atom_lengths()) if tokenizer.is_checked else size
 
     tokens = tally.tokens
     unknown = 0 if tokenizer.unknown_id is None else int(tally.counts[tokenizer.unknown_id])
@@ -46,6 +49,11 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
         "fertility": tokens / words if words else None,
         "unknown_share": unknown / tokens if tokens else None,
     }
+    if spelled:
+        metrics["tokens_warning"] = (
+            f"The text holds the special token {spelled}, which is learned and encoded there as ordinary text. "
+            "Take it out of the text, and append its id yourself or with tokexp tokenize --format bin."
+        )
     return Evaluation(tally, metrics, _illustrate(tokenizer, sample))
 
 

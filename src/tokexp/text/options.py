@@ -11,6 +11,9 @@ from tokexp.settings.section import Options, Role
 from tokexp.stages.options import MergeOptions
 
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+Normalizer = Literal["nfc", "nfkc"]
+_Coverage = Annotated[float, Field(gt=0, le=1, description="share of characters that the alphabet keeps")]
+_TokenText = Annotated[str | None, Role.TEXT, Role.VERBATIM]
 
 
 class TextData(DataSettings):
@@ -25,6 +28,14 @@ class VocabularyOptions(Options):
     special_tokens: Annotated[list[str], Role.TEXT] = Field(
         [], description="these take the last ids of vocab_size (text)"
     )
+    bos: _TokenText = Field(None, description="the special token that begins a document, for exports")
+    eos: _TokenText = Field(None, description="the special token that ends a document, for exports and flat files")
+    pad: _TokenText = Field(None, description="the special token that pads a batch, for exports")
+    normalizer: Normalizer | None = Field(None, description="nfc or nfkc: Unicode's normal form, before all else")
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {role: text for role in ("bos", "eos", "pad") if (text := getattr(self, role)) is not None}
 
     @property
     def reserved_ids(self) -> int:
@@ -35,6 +46,11 @@ class VocabularyOptions(Options):
             raise ValueError(
                 f"vocab_size={settings.vocab_size} leaves no room beside tokenizer.special_tokens. Raise it."
             )
+
+    @field_validator("normalizer", mode="before")
+    @classmethod
+    def _any_case(cls, name: object) -> object:
+        return name.lower() if isinstance(name, str) else name
 
     @field_validator("special_tokens")
     @classmethod
@@ -52,7 +68,7 @@ class ByteOptions(VocabularyOptions):
 
 class PretrainedOptions(ByteOptions):
     path: Annotated[str | None, Role.PATH, Role.NAME] = Field(
-        None, description="tokenizer.json, .tiktoken, a folder or a Hub name (pretrained)"
+        None, description="tokenizer.json, SentencePiece model, ranks, folder or Hub name (pretrained, extended)"
     )
 
 
@@ -61,7 +77,11 @@ class WordOptions(VocabularyOptions):
 
 
 class CharacterOptions(WordOptions):
-    coverage: float = Field(0.9995, gt=0, le=1, description="share of characters that the alphabet keeps")
+    coverage: _Coverage = 0.9995
+
+
+class UnigramOptions(ByteOptions):
+    coverage: _Coverage = 0.9995
 
 
 class PhraseOptions(MergeOptions):

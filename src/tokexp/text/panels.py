@@ -35,7 +35,16 @@ def _caveats(dataset: Dataset) -> list[str]:
             f"With tokenizer={','.join(families)} line ends and runs of whitespace become single spaces. "
             "That saves tokens, which the other families spend to give the exact text back."
         )
+    if foreign := [it for it in dataset.settings if _is_foreign(it.jobs[0])]:
+        notes.append(
+            f"Another library runs the pretrained tokenizer of {count(len(foreign), 'setting')}, so there is no "
+            "extraction; each run says why. Such a file may also drop case, accents or whitespace, which saves tokens."
+        )
     return notes
+
+
+def _is_foreign(job: Job) -> bool:
+    return job.run.settings.atomizer == "pretrained" and "analysis/extraction_reason" in job.run.metrics
 
 
 def _sample_panels(job: Job) -> list[Panel]:

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp._native import text as native
-from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, join_blocks, starts_of
 from tokexp.errors import InputError
 from tokexp.merges import PHRASE_STAGE, Merges, MergeTable
 from tokexp.stages.adjacent import WeightedSequences
+from tokexp.text.conventions import Conventions, role_ids
 from tokexp.text.corpus import Documents, TextBlock, utf8
+from tokexp.text.normalizing import normalize, normalize_block
+from tokexp.text.options import Normalizer
 from tokexp.text.patterns.pretokenizer import Pretokenizer
 from tokexp.text.spelling import MAX_ID, readable, spell
 from tokexp.tokenizer.base import Tokenizer
@@ -29,6 +31,10 @@ _require_room_for_text = partial(limits.require_memory, purpose="The decoded tex
 
 class TextTokenizer(Tokenizer):
     unknown_id: int | None = None
+    normalizer: Normalizer | None = None
+    roles: Mapping[str, int] = {}  # the ids of bos, eos and pad, where they are named
+    appended_tokens: Sequence[str] = ()  # tokenizer.special_tokens, which no text encodes to
+    is_checked = True  # whether `round_trip` says what decoding gives
 
     def __init__(
         self, pretokenizer: Pretokenizer, known: Mapping[int, bytes], merges: MergeTable, special: Mapping[str, int]
@@ -42,16 +48,22 @@ class TextTokenizer(Tokenizer):
         self._ordinary = spell([known.get(token, b"") for token in range(max(known) + 1)], merges)
         self._has_phrases = PHRASE_STAGE in merges.stage
 
+    def follow(self, conventions: Conventions, nameable: Mapping[str, int]) -> None:
+        """`nameable` holds the tokens that may take a role."""
+        self.normalizer, self.roles = conventions.normalizer, role_ids(conventions.roles, nameable)
+        self.appended_tokens = conventions.special_tokens
+        self.eos_id = self.roles.get("eos")
+
     @abstractmethod
     def _alphabet(self) -> native.Alphabet: ...
 
-    @abstractmethod
     def round_trip(self, block: TextBlock) -> TextBlock:
         """What `decode_block` must give for the block's ids, worked out without encoding."""
+        return normalize_block(block, self.normalizer)
 
-    @abstractmethod
     def atom_lengths(self) -> NDArray[np.int64]:
         """How many atoms each id stands for."""
+        return np.array(list(map(len, self.token_bytes())), np.int64)
 
     @cached_property
     def vocab_size(self) -> int:
@@ -69,6 +81,8 @@ class TextTokenizer(Tokenizer):
 
     def encode(self, x: str) -> list[int]:
         data, prepare = utf8(x, 0), self.pretokenizer.prepare
+        if self.normalizer:
+            data = normalize(x, self.normalizer).encode()
         threads = limits.thread_count(self.threads) if len(data) > native.TASK_BYTES else 1
         return self._encoder.encode_one(prepare(data) if prepare else data, threads, self._numbers)
 
@@ -83,6 +97,9 @@ class TextTokenizer(Tokenizer):
         return lists
 
     def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
+        return self._merge(normalize_block(block, self.normalizer), by_line)
+
+    def _merge(self, block: TextBlock, by_line: bool = False) -> IdSequences:
         block = self.pretokenizer.prepare_block(block)
         return IdSequences(*self._encoder.encode(block.data, block.ends, by_line, limits.thread_count(self.threads)))
 
@@ -106,7 +123,7 @@ class TextTokenizer(Tokenizer):
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         """The documents in blocks that give the same ids one by one as together. Blocks may be open."""
-        return documents.blocks() if self._has_phrases else self.pretokenizer.blocks(documents)
+        return documents.blocks() if self._has_phrases or self.normalizer else self.pretokenizer.blocks(documents)
 
     def decode(self, ids: Sequence[int], *, errors: str = "strict") -> str:
         """Ids that cut a character are an error, unless `errors` names another of Python's handlers."""
@@ -180,11 +197,8 @@ def _blocks_of(texts: list[str], block_size: int) -> Iterator[TextBlock]:
         raise
 
 
-def trained_special_tokens(alphabet: Bundle, atom_count: int, merges: MergeTable) -> dict[str, int]:
+def trained_special_tokens(conventions: Conventions, atom_count: int, merges: MergeTable) -> dict[str, int]:
     """Check that the merges take the ids after the atoms, and give the special tokens the ids after those."""
-    texts = alphabet.values.get("special_tokens")
-    if not (isinstance(texts, list) and all(isinstance(text, str) and utf8(text, 0) for text in texts)):
-        raise InputError("The tokenizer's special tokens are damaged. Restore the run folder from a copy.")
     if not merges.counts_from(atom_count):
         raise InputError(f"The merges do not take the ids from {atom_count} on. Restore the run folder from a copy.")
-    return {text: token for token, text in enumerate(texts, start=atom_count + len(merges))}
+    return conventions.ids_from(atom_count + len(merges))

@@ -27,6 +27,7 @@ class Tokenizer(ABC):
 
     merge_table: MergeTable  # the rules in the vocabulary
     threads: int | None = None  # for batches; null is all cores
+    why_no_merges: str | None = None  # of a tokenizer that another library runs
     eos_id: int | None = None  # of the token that ends a document
 
     @property
@@ -66,6 +67,10 @@ class Tokenizer(ABC):
     def learned_tokens(self) -> NDArray[np.int64]:
         """The ids that are neither atoms nor special. The report lists those that are hardly used."""
         return np.unique(self.merge_table.token)
+
+    def warnings(self, settings: Settings) -> dict[str, str]:
+        """What a run stores and shows beside these metrics."""
+        return {}
 
     def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> Tokenizer:
         """This tokenizer with a fitted quantizer in front of it."""

@@ -54,7 +54,7 @@ class Results:
         if run.status != "finished":
             return cls(run, [], {}, {})
         run.require_intact_tokenizer()
-        metrics, cutoff = dict(run.metrics), run.settings.cutoff
+        metrics, cutoff = dict(run.metrics), run.sized_settings.cutoff
         tables = {"extraction": nearest_rules(run.extraction, cutoff, TABLE_ROWS)}
         for name, estimate in read_estimates(run.folder).items():
             metrics |= {f"bias/{name}/{key}": estimate.fits[key][0] for key in ("estimate", "stderr", "reason")}

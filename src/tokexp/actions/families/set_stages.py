@@ -37,7 +37,7 @@ def _run_spatial(given: StageInput[Cells]) -> StageResult:
     if given.is_last:
         limit = settings.training_limit
     elif limit is None:
-        limit = atoms + (settings.vocab_size - atoms) // 2
+        limit = atoms + (settings.size - atoms) // 2
     elif limit < atoms:
         raise InputError(
             f"tokenizer.spatial_vocab_size={limit} is below this data's {atoms} atoms, which it counts. "
@@ -92,7 +92,7 @@ def _lookahead(settings: Settings) -> int:
 def _check_temporal(settings: Settings) -> None:
     _lookahead(settings)
     spatial_size = TemporalOptions.of(settings).spatial_vocab_size
-    if spatial_size is not None and spatial_size > settings.vocab_size:
+    if spatial_size is not None and spatial_size > settings.size:
         raise InputError(
             f"tokenizer.spatial_vocab_size={spatial_size} is above vocab_size={settings.vocab_size}, of which it is "
             "a part. Lower it, raise vocab_size, or set it to null for half of the merges."

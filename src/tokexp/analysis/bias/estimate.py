@@ -64,7 +64,7 @@ def estimate_from_scores(
         used = rules.filter("used")
         found = fit_jump(used["token"].to_numpy(), used["mean_logprob"].to_numpy(), at)
         if kind != "placebo" and rules["in_vocabulary"].all():
-            found = Fit(found.rules_in, reason=_why_no_rule_outside(settings, width))
+            found = Fit(found.rules_in, reason=_why_no_rule_outside(tokenizer, settings, width))
         return _row(kind, at, width, found)
 
     reach = analysis.window if analysis.window is not None else int((~scored["in_vocabulary"]).sum())
@@ -85,7 +85,9 @@ def _placebos(in_vocabulary: pl.DataFrame, width: int) -> list[tuple[int, int]]:
     return [(cutoff, width) for cutoff in cutoffs if width and cutoff - width >= first]
 
 
-def _why_no_rule_outside(settings: Settings, width: int | None) -> str:
+def _why_no_rule_outside(tokenizer: Tokenizer, settings: Settings, width: int | None) -> str:
+    if tokenizer.why_no_merges:
+        return f"There are no merges to compare: {tokenizer.why_no_merges}."
     if not settings.tokenizer.stages:
         return f"tokenizer={settings.tokenizer.name} has no merges to compare. Choose a family that has."
     if not width:

@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     if (arguments.stats is None) != (arguments.normalization is None):
         raise InputError("--stats and --normalization go together. Give both, or neither for actions in raw units.")
     finished = Run.finished(arguments.run)
-    check_file(arguments.out, run_inputs(finished))
+    inputs = run_inputs(finished)
+    for path in (arguments.out, arguments.out / "tokenizer.json"):
+        check_file(path, inputs)
     normalization = arguments.stats and Normalization(arguments.stats, arguments.normalization)
     domain_of(finished.settings.data).export(finished.tokenizer(), arguments.out, normalization)
     print(arguments.out)

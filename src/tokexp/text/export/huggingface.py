@@ -1,9 +1,7 @@
-"""tokenizer.json, for Hugging Face tokenizers.
-
-Special and reserved tokens stand in the vocabulary only. As added tokens, ordinary text would produce them.
-"""
+"""tokenizer.json, for Hugging Face tokenizers."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,9 @@ from tokexp.text.export.patterns import exported_pattern
 from tokexp.text.families.byte import ByteTokenizer
 from tokexp.text.families.subword import RESERVED, UNKNOWN, WORD_END
 from tokexp.text.options import GPT2_PATTERN
+from tokexp.text.pretrained.library import HuggingFaceTokenizer
+from tokexp.text.pretrained.spec import AddedToken, Reading
+from tokexp.text.pretrained.tokenizer import PretrainedTokenizer
 from tokexp.text.tokenizer import TextTokenizer
 from tokexp.tokenizer.byte_level import from_visible, to_visible
 
@@ -25,30 +26,69 @@ _TWIN_MARK = "\x1e"
 
 
 def write_tokenizer_json(tokenizer: TextTokenizer, path: Path) -> None:
-    steps = _byte_level(tokenizer) if isinstance(tokenizer, ByteTokenizer) else _character_level(tokenizer)
-    file = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": [], "post_processor": None, **steps}
+    file = as_json(tokenizer)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_json(file, path)
+
+
+def save_json(file: Json, path: Path) -> None:
     write_text(path, json.dumps(file, ensure_ascii=False) + "\n")
 
 
-def _byte_level(tokenizer: ByteTokenizer) -> Json:
-    if tokenizer.whole_words and tokenizer.special_tokens:
-        raise InputError("With ignore_merges, tokenizers would make special tokens from text. Run without them.")
-    keys = list(map(to_visible, tokenizer.token_bytes()))
+def as_json(tokenizer: TextTokenizer, added: Iterable[int] = ()) -> Json:
+    """The tokens with the `added` ids are found in text, as those that a pretrained file added always are."""
+    if isinstance(tokenizer, HuggingFaceTokenizer):
+        file, keys = _of_library(tokenizer)
+        added = [*added, *range(tokenizer.file_size, tokenizer.vocab_size)]  # the model has no place for them
+    elif isinstance(tokenizer, ByteTokenizer):
+        file, keys = _byte_level(tokenizer, set(added))
+    else:
+        file, keys = _character_level(tokenizer)
+    own = {token["id"]: token for token in file.get("added_tokens", [])}
+    new = {token: _added(AddedToken(id=token, content=keys[token])) for token in added if token not in own}
+    if tokenizer.normalizer:
+        first, rest = {"type": tokenizer.normalizer.upper()}, file.get("normalizer")
+        file["normalizer"] = {"type": "Sequence", "normalizers": [first, rest]} if rest else first
+    plain = {"version": "1.0", "truncation": None, "padding": None, "post_processor": None}
+    return plain | file | plain | {"added_tokens": [token for _, token in sorted((own | new).items())]}
+
+
+def _of_library(tokenizer: HuggingFaceTokenizer) -> tuple[Json, dict[int, str]]:
+    file = json.loads(tokenizer.library.to_str())
+    return file, {token: name for name, token in (tokenizer.library.get_vocab() | tokenizer.special_tokens).items()}
+
+
+def _byte_level(tokenizer: ByteTokenizer, added: set[int]) -> tuple[Json, dict[int, str]]:
+    reading = Reading(patterns=list(filter(None, [tokenizer.pattern])))
+    if isinstance(tokenizer, PretrainedTokenizer):
+        reading = tokenizer.reading
+    added |= {token.id for token in reading.added}
+    if tokenizer.whole_words and not added.issuperset(tokenizer.special_tokens.values()):
+        raise InputError("With ignore_merges, tokenizers would make special tokens from text. Export to a folder.")
+    keys = dict(enumerate(map(to_visible, tokenizer.token_bytes())))
     for text, token in tokenizer.special_tokens.items():
-        if not from_visible(text):  # the decoder passes such a text through, so it can go by its own name
+        if token in added or not from_visible(text):  # the decoder passes the latter through as they are
             keys[token] = text
-    pattern = exported_pattern(tokenizer.pattern)
-    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": pattern == GPT2_PATTERN}
-    split = {"type": "Sequence", "pretokenizers": [_split({"Regex": pattern}, "Isolated"), level]}
-    return {
+    patterns = [exported_pattern(pattern) for pattern in reading.patterns]
+    is_gpt2 = patterns[-1:] == [GPT2_PATTERN]
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": is_gpt2}
+    steps = [_split({"Regex": pattern}, "Isolated") for pattern in patterns[: len(patterns) - is_gpt2]]
+    steps.append(level | {"add_prefix_space": reading.prefix_space})
+    file = {
+        "added_tokens": list(map(_added, reading.added)),
         "normalizer": None,
-        "pre_tokenizer": level if pattern in (None, GPT2_PATTERN) else split,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0],
         "decoder": level,
-        "model": _model(tokenizer, keys) | {"ignore_merges": tokenizer.whole_words},
+        "model": _model(tokenizer, list(keys.values())) | {"ignore_merges": tokenizer.whole_words},
     }
+    return file, keys
 
 
-def _character_level(tokenizer: TextTokenizer) -> Json:
+def _added(token: AddedToken) -> Json:
+    return token.model_dump() | {"single_word": False}
+
+
+def _character_level(tokenizer: TextTokenizer) -> tuple[Json, dict[int, str]]:
     """In the file, "▁" ends a word and a space stands for a "▁" of the text."""
     swap = str.maketrans({" ": _END, _END: " "})
     keys = [token.decode().translate(swap) for token in tokenizer.token_bytes()]
@@ -71,12 +111,13 @@ def _character_level(tokenizer: TextTokenizer) -> Json:
         _replace(_END, " "),
         _replace(_PARKED, _END),
     ]
-    return {
+    file = {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": _split({"String": _END}, "MergedWithPrevious"),
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": _model(tokenizer, keys) | {"unk_token": keys[UNKNOWN], "fuse_unk": False},
     }
+    return file, dict(enumerate(keys))
 
 
 def _model(tokenizer: TextTokenizer, keys: list[str]) -> Json:

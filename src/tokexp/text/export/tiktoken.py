@@ -14,6 +14,7 @@ from tokexp.text.export.patterns import exported_pattern
 from tokexp.text.families.byte import ByteTokenizer
 from tokexp.text.options import GPT2_PATTERN
 from tokexp.text.patterns.names import NAMED_PATTERNS
+from tokexp.text.pretrained import PretrainedTokenizer
 from tokexp.text.tokenizer import TextTokenizer
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _ANYTHING = r"[\s\S]"
 def write_tiktoken(tokenizer: TextTokenizer, path: Path) -> None:
     if not isinstance(tokenizer, ByteTokenizer):
         raise InputError("tiktoken holds byte tokenizers only. Export this one to a file that ends in .json.")
+    _require_plain(tokenizer)
     special = set(tokenizer.special_tokens.values())
     tokens = {token: data for token, data in enumerate(tokenizer.token_bytes()) if data and token not in special}
     # The named patterns skip no text, and tiktoken reads them as they are.
@@ -31,11 +33,25 @@ def write_tiktoken(tokenizer: TextTokenizer, path: Path) -> None:
     pattern = tokenizer.pattern if is_named else _covering(exported_pattern(tokenizer.pattern))
     _require_same_ids(tokenizer, tokens)
     arguments = path.with_name(f"{path.name}.json")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
         file.writelines(b"%s %d\n" % (base64.b64encode(data), token) for token, data in tokens.items())
     write_json(arguments, {"pat_str": pattern, "special_tokens": tokenizer.special_tokens})
     if pattern not in NAMED_PATTERNS.values():
         logger.warning("Give tiktoken the pat_str of %s. With tokenizer.pattern itself it may drop text.", arguments)
+
+
+def _require_plain(tokenizer: ByteTokenizer) -> None:
+    features: dict[str, object] = {"a normalizer": tokenizer.normalizer}
+    if isinstance(tokenizer, PretrainedTokenizer):
+        features |= {
+            "added tokens": tokenizer.reading.added,
+            "add_prefix_space": tokenizer.reading.prefix_space,
+            "several pre-tokenizers": tokenizer.reading.patterns[1:],
+            "missing bytes": tokenizer.missing_bytes,
+        }
+    if names := [name for name, present in features.items() if present]:
+        raise InputError(f"tiktoken has no place for {' or '.join(names)}. Export to a file that ends in .json.")
 
 
 def _covering(pattern: str | None) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokexp._native import text as native
 from tokexp.bundle import Bundle
@@ -11,8 +10,10 @@ from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
+from tokexp.text.conventions import Conventions, check_roles
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.normalizing import normalize_documents
 from tokexp.text.options import ByteOptions
 from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
@@ -46,12 +47,6 @@ class ByteTokenizer(TextTokenizer):
         known = {**(spellings or {}), **{token: bytes([value]) for value, token in enumerate(self.byte_ids)}}
         super().__init__(Pretokenizer.from_pattern(pattern), known, MergeTable.of(merges), special_tokens)
 
-    def round_trip(self, block: TextBlock) -> TextBlock:
-        return block
-
-    def atom_lengths(self) -> NDArray[np.int64]:
-        return np.array(list(map(len, self.token_bytes())), np.int64)
-
     def _alphabet(self) -> native.Alphabet:
         alphabet = native.Alphabet.of_bytes(np.array(self.byte_ids, np.int32))
         if self.whole_words:
@@ -61,10 +56,11 @@ class ByteTokenizer(TextTokenizer):
 
 
 def _atomize(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
-    pattern = resolve_pattern(ByteOptions.of(settings).pattern)
-    counted = Pretokenizer.from_pattern(pattern).count(documents, settings.thread_count)
+    pattern, conventions = resolve_pattern(ByteOptions.of(settings).pattern), Conventions.of(settings)
+    text = normalize_documents(documents, conventions.normalizer)
+    counted = Pretokenizer.from_pattern(pattern).count(text, settings.thread_count)
     counted.require_effect(ByteOptions.of(settings).pattern)
-    alphabet = Bundle({"pattern": pattern, "special_tokens": ByteOptions.of(settings).special_tokens})
+    alphabet = Bundle({"pattern": pattern, **conventions.model_dump()})
     words = TextSequences(
         np.frombuffer(counted.words.data, np.uint8).astype(np.int32),
         counted.words.ends,
@@ -80,11 +76,14 @@ def _build(alphabet: Bundle, merges: Merges) -> ByteTokenizer:
     pattern = alphabet.values.get("pattern", False)
     if not isinstance(pattern, str | None):
         raise InputError("The tokenizer's pattern is damaged. Restore the run folder from a copy.")
-    table = MergeTable.of(merges)
-    return ByteTokenizer(table, pattern=pattern, special_tokens=trained_special_tokens(alphabet, BYTES, table))
+    table, conventions = MergeTable.of(merges), Conventions.stored(alphabet)
+    tokenizer = ByteTokenizer(table, pattern=pattern, special_tokens=trained_special_tokens(conventions, BYTES, table))
+    tokenizer.follow(conventions, tokenizer.special_tokens)
+    return tokenizer
 
 
 def _check(settings: Settings) -> None:
+    check_roles(settings)
     Pretokenizer.from_pattern(resolve_pattern(ByteOptions.of(settings).pattern))
 
 

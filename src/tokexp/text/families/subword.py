@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import TYPE_CHECKING
 
@@ -19,10 +19,12 @@ from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
+from tokexp.text.conventions import Conventions, check_roles
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.phrases import TextSequences, first_phrase
+from tokexp.text.normalizing import normalize_documents
 from tokexp.text.options import CharacterOptions, WordOptions
-from tokexp.text.patterns.pretokenizer import WHITESPACE
+from tokexp.text.patterns.pretokenizer import WHITESPACE, WordCounts
 from tokexp.text.spelling import readable
 from tokexp.text.tokenizer import TextTokenizer, trained_special_tokens
 from tokexp.tokenizer.base import Atomizer
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>", "<cls>", "▁")
 UNKNOWN = RESERVED.index("<unk>")
 WORD_END = RESERVED.index("▁")
+_NAMEABLE = {text: token for token, text in enumerate(RESERVED) if token not in (UNKNOWN, WORD_END)}
 
 
 class TrimmedTokenizer(TextTokenizer):
@@ -55,8 +58,10 @@ class TrimmedTokenizer(TextTokenizer):
             raise InputError("The tokenizer's alphabet is damaged. Restore the run folder from a copy.")
         self.atoms: list[str] = atoms  # these take the ids after the reserved ones
         self._atom_frequencies = frequencies
-        special = trained_special_tokens(alphabet, len(frequencies), merges)
+        conventions = Conventions.stored(alphabet)
+        special = trained_special_tokens(conventions, len(frequencies), merges)
         super().__init__(WHITESPACE, dict(enumerate(map(str.encode, self._atom_texts()))), merges, special)
+        self.follow(conventions, _NAMEABLE | special)
         if len(merges) and min(merges.left.min(), merges.right.min()) < WORD_END:
             raise InputError("A merge joins a reserved token. Restore the run folder from a copy.")
 
@@ -70,11 +75,10 @@ class TrimmedTokenizer(TextTokenizer):
         return pl.DataFrame(columns)
 
     def special_ids(self) -> dict[str, int]:
-        reserved = {text: token for token, text in enumerate(RESERVED) if token not in (UNKNOWN, WORD_END)}
-        return reserved | self.special_tokens
+        return _NAMEABLE | self.special_tokens
 
     def round_trip(self, block: TextBlock) -> TextBlock:
-        documents = (document.decode().split() for document in block.documents())
+        documents = (document.decode().split() for document in super().round_trip(block).documents())
         return TextBlock.of([f"{self._trimmed(words)} ".encode() if words else b"" for words in documents])
 
     @abstractmethod
@@ -159,14 +163,18 @@ def _trim(types: pl.DataFrame, coverage: float, word_ends: int, unit: int, setti
     )
     frequencies = np.concatenate([np.zeros(len(RESERVED), np.int64), counts[:kept]])
     frequencies[UNKNOWN], frequencies[WORD_END] = counts[kept:].sum(), word_ends
-    values = {"atoms": ranked["text"][:kept].to_list(), "special_tokens": WordOptions.of(settings).special_tokens}
+    values = {"atoms": ranked["text"][:kept].to_list(), **Conventions.of(settings).model_dump()}
     return Bundle(values, {"frequencies": frequencies // unit})
+
+
+def _count(documents: Documents, settings: Settings) -> WordCounts:
+    return WHITESPACE.count(normalize_documents(documents, WordOptions.of(settings).normalizer), settings.thread_count)
 
 
 def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[TextSequences]:
     import polars as pl
 
-    counted = WHITESPACE.count(documents, settings.thread_count)
+    counted = _count(documents, settings)
     words = counted.words
     codes = np.frombuffer(words.data.decode().encode("utf-32-le"), "<u4")
     starts_character = np.frombuffer(words.data, np.uint8) & 0xC0 != 0x80
@@ -193,11 +201,12 @@ def _atomize_characters(documents: Documents, settings: Settings) -> Atomized[Te
 def _atomize_words(documents: Documents, settings: Settings) -> Atomized[None]:
     import polars as pl
 
-    counted = WHITESPACE.count(documents, settings.thread_count)
+    counted = _count(documents, settings)
     types = pl.DataFrame({"text": pl.Series(counted.words.documents()).cast(pl.String), "count": counted.counts})
     alphabet = _trim(types, coverage=1.0, word_ends=0, unit=documents.unit, settings=settings)
     return Atomized(alphabet, len(alphabet.arrays["frequencies"]), None)
 
 
-CHARACTERS = Atomizer(_atomize_characters, CharacterTokenizer, material=TextSequences)
-WORDS = Atomizer(_atomize_words, WordTokenizer)
+_check = partial(check_roles, reserved=_NAMEABLE)
+CHARACTERS = Atomizer(_atomize_characters, CharacterTokenizer, check=_check, material=TextSequences)
+WORDS = Atomizer(_atomize_words, WordTokenizer, check=_check)

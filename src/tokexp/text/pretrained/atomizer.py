@@ -1,8 +1,10 @@
 """Cuts a file's vocabulary to vocab_size, and stores it as an alphabet and merges."""
 
 import logging
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from pydantic import ValidationError
@@ -12,15 +14,21 @@ from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
 from tokexp.merges import Merges
 from tokexp.settings import Settings
+from tokexp.stages.adjacent import WeightedSequences
 from tokexp.stages.base import Atomized
-from tokexp.stages.imported import ImportedRules
+from tokexp.text.conventions import Conventions
 from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.families.byte import BYTES
 from tokexp.text.options import PretrainedOptions
 from tokexp.text.patterns.names import resolve_pattern
 from tokexp.text.patterns.pretokenizer import Pretokenizer
+from tokexp.text.pretrained.extension import ImportedText
+from tokexp.text.pretrained.library import open_foreign
+from tokexp.text.pretrained.pairs import one_rule_each
 from tokexp.text.pretrained.source import KINDS, locate, read_source
-from tokexp.text.pretrained.spec import PretrainedFile
+from tokexp.text.pretrained.spec import EXTENSION_STAGE, ForeignFile, PretrainedFile
 from tokexp.text.pretrained.tokenizer import PretrainedTokenizer, Stored
+from tokexp.text.tokenizer import TextTokenizer
 from tokexp.tokenizer.base import Atomizer
 
 logger = logging.getLogger(__name__)
@@ -40,42 +48,70 @@ def _require_clean_cut(file: PretrainedFile, options: PretrainedOptions, setting
     cause = f"its bytes have ids up to {last}" if is_sorted else "its ids are not in the order of its merges"
     raise InputError(
         f"vocab_size={settings.vocab_size} cannot cut {options.path}: {cause}. "
-        f"Set vocab_size={last + 1 + settings.vocab_size - settings.cutoff} or more."
+        f"Set vocab_size={last + 1 + options.reserved_ids} or more, or vocab_size=null for all of it."
     )
 
 
-def _atomize(documents: Documents, settings: Settings) -> Atomized[ImportedRules]:
+def _atomize(documents: Documents, settings: Settings) -> Atomized[ImportedText]:
     _check(settings)
     options = PretrainedOptions.of(settings)
-    path, cutoff, special = (
-        str(options.path),
-        settings.cutoff,
-        options.special_tokens,
-    )
-    file = read_source(path, options.pattern)
-    _require_clean_cut(file, options, settings)
+    file = read_source(options)
     if file.left_out:
         logger.warning(
-            "The post_processor %s of %s is not applied: ids are those of add_special_tokens=False.",
+            "Of %s, tokexp leaves out the %s: ids are those of the whole text, with add_special_tokens=False.",
+            options.path,
             " and ".join(file.left_out),
-            path,
         )
+    if isinstance(file, ForeignFile):
+        return _atomize_foreign(file, options, settings)
+    cutoff, size = settings.cutoff, max([-1, *file.tokens, *(token.id for token in file.reading.added)]) + 1
+    if EXTENSION_STAGE in settings.tokenizer.stages and cutoff <= size:
+        raise InputError(
+            f"tokenizer={settings.tokenizer.choice} keeps all {size:,} tokens of {options.path}, and vocab_size counts "
+            f"them. For 1,000 new ones, set vocab_size={size + 1000 + options.reserved_ids}."
+        )
+    file = replace(file, rules=one_rule_each(file.rules, file.tokens, cutoff))
+    _require_clean_cut(file, options, settings)
     added = [token for token in file.reading.added if token.id < cutoff]
-    if twice := [token.content for token in added if token.content in special]:
-        raise InputError(f"{path} already has the added token {twice[0]!r}. Take it out of tokenizer.special_tokens.")
-    size = max([*file.tokens, *(token.id for token in file.reading.added)]) + 1
+    if twice := [token.content for token in added if token.content in options.special_tokens]:
+        raise InputError(
+            f"{options.path} already has the added token {twice[0]!r}. Take it out of tokenizer.special_tokens."
+        )
     stored = Stored(
         cutoff=cutoff,
         reading=file.reading.model_copy(update={"added": added}),
-        special_tokens=dict(zip(special, count(min(size, cutoff)))),
+        special_tokens=dict(zip(options.special_tokens, count(min(size, cutoff)))),
+        roles=options.roles,
     )
-    spelled = TextBlock.of([file.tokens.get(token, b"") for token in range(size)])
+    spellings = [file.tokens.get(token, b"") for token in range(size)]
+    spelled = TextBlock.of(spellings)
     alphabet = Bundle(stored.model_dump(), {"bytes": np.frombuffer(spelled.data, np.uint8), "ends": spelled.ends})
+
+    def encode_words(merges: Merges) -> WeightedSequences:
+        return PretrainedTokenizer(spellings, stored, merges).encode_words(documents, settings.thread_count)
+
     first_merge = int(file.rules[:, 2].min(initial=min(size, cutoff)))
-    return Atomized(alphabet, first_merge, ImportedRules(file.rules, size))
+    return Atomized(alphabet, first_merge, ImportedText(file.rules, size, spellings, encode_words))
 
 
-def _build(alphabet: Bundle, merges: Merges) -> PretrainedTokenizer:
+def _atomize_foreign(file: ForeignFile, options: PretrainedOptions, settings: Settings) -> Atomized[ImportedText]:
+    def refuse(merges: Merges) -> NoReturn:
+        raise InputError(f"{options.path} cannot be extended: {file.reason}. Give a byte-level BPE tokenizer.")
+
+    conventions = Conventions.of(settings)
+    try:
+        open_foreign(file, conventions)
+    except InputError as error:
+        raise InputError(f"{options.path}: {error}") from None
+    values = {"library": file.library, "reason": file.reason, **conventions.model_dump()}
+    alphabet = Bundle(values, {"file": np.frombuffer(file.content, np.uint8)})
+    return Atomized(alphabet, min(BYTES, settings.cutoff), ImportedText(np.empty((0, 3), np.int64), 0, [], refuse))
+
+
+def _build(alphabet: Bundle, merges: Merges) -> TextTokenizer:
+    if library := alphabet.values.get("library"):
+        file = ForeignFile.stored(library, alphabet, str(alphabet.values.get("reason")))
+        return open_foreign(file, Conventions.stored(alphabet))
     damaged = InputError("The pretrained tokenizer's vocabulary is damaged. Restore the run folder from a copy.")
     try:
         stored, data, ends = Stored.model_validate(alphabet.values), alphabet.arrays["bytes"], alphabet.arrays["ends"]
@@ -91,7 +127,7 @@ def _build(alphabet: Bundle, merges: Merges) -> PretrainedTokenizer:
 def _check(settings: Settings) -> None:
     options = PretrainedOptions.of(settings)
     if not options.path:
-        raise InputError(f"tokenizer=pretrained needs tokenizer.path: {KINDS}.")
+        raise InputError(f"tokenizer={settings.tokenizer.choice} needs tokenizer.path: {KINDS}.")
     Pretokenizer.from_pattern(resolve_pattern(options.pattern))
 
 
@@ -100,4 +136,4 @@ def _files(settings: Settings) -> dict[str, list[Path]]:
     return {} if path is None else {"tokenizer.path": locate(path)}
 
 
-ATOMIZER = Atomizer(_atomize, _build, check=_check, material=ImportedRules, files=_files)
+ATOMIZER = Atomizer(_atomize, _build, check=_check, material=ImportedText, files=_files)

@@ -8,20 +8,23 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from tokexp.errors import InputError
-from tokexp.text.options import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN, Normalizer
 from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
-from tokexp.text.pretrained.spec import AddedToken, PretrainedFile, Reading, check_ids
+from tokexp.text.pretrained.spec import UTF8_BYTES, AddedToken, ForeignFile, PretrainedFile, Reading, check_ids
 from tokexp.tokenizer.byte_level import from_visible
 
 
 class _Step(BaseModel):
-    """A normalizer, pre-tokenizer or post-processor."""
+    """A normalizer, pre-tokenizer, post-processor or decoder."""
 
     type: str
     normalizers: list["_Step"] = []
     pretokenizers: list["_Step"] = []
     processors: list["_Step"] = []
+    decoders: list["_Step"] = []
+    replacement: str = ""
+    content: str = ""
     add_prefix_space: bool = True
     use_regex: bool = True
     individual_digits: bool = False
@@ -42,6 +45,15 @@ class _Model(BaseModel):
     continuing_subword_prefix: str | None = None
     end_of_word_suffix: str | None = None
     ignore_merges: bool = False
+    byte_fallback: bool = False
+    unk_token: str | None = None
+    unk_id: int | None = None
+
+    @property
+    def kind(self) -> str:
+        """Early files do not say."""
+        by_shape = "WordPiece" if self.continuing_subword_prefix else "WordLevel"
+        return self.type or ("Unigram" if isinstance(self.vocab, list) else by_shape)
 
 
 class _TokenizerJson(BaseModel):
@@ -50,6 +62,7 @@ class _TokenizerJson(BaseModel):
     normalizer: _Step | None = None
     pre_tokenizer: _Step | None = None
     post_processor: _Step | None = None
+    decoder: _Step | None = None
     truncation: Any = None
     padding: Any = None
 
@@ -57,51 +70,97 @@ class _TokenizerJson(BaseModel):
 _VOCABULARY = TypeAdapter(dict[str, int])
 
 
-def read_tokenizer_json(text: str) -> PretrainedFile:
-    file = _TokenizerJson.model_validate_json(text)
+_NORMALIZERS: dict[str, Normalizer] = {"NFC": "nfc", "NFKC": "nfkc"}  # the later includes the earlier
+_BYTE_NAME = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+class _NotNative(Exception):
+    """The file is sound, and tokexp's encoder would give other ids."""
+
+
+def read_tokenizer_json(content: bytes, normalizer: Normalizer | None) -> PretrainedFile | ForeignFile:
+    """`normalizer` applies before the file's own."""
+    file = _TokenizerJson.model_validate_json(content.decode())
+    left_out = [f"post_processor {step.type}" for step in _steps(file.post_processor) if step.type != "ByteLevel"]
+    left_out += [name for name in ("truncation", "padding") if getattr(file, name)]
+    left_out += ["dropout"] * bool(file.model.dropout)
+    try:
+        return _natively(file, normalizer, left_out)
+    except _NotNative as reason:
+        return ForeignFile("tokenizers", content, str(reason), left_out)
+
+
+def _natively(file: _TokenizerJson, normalizer: Normalizer | None, left_out: list[str]) -> PretrainedFile:
     model, splitters = file.model, _steps(file.pre_tokenizer)
     if model.type not in (None, "BPE") or model.merges is None:
-        raise InputError(f"Its model is {model.type or 'one without merges'}, not BPE. Use a byte-level BPE tokenizer.")
+        raise _NotNative(f"its model is {model.kind}, which has no merges")
     if features := _unsupported(file, splitters):
-        raise InputError(f"tokexp cannot reproduce these exactly: {'; '.join(features)}. Use a file without them.")
+        raise _NotNative(f"it has {'; '.join(features)}")
     vocabulary = _VOCABULARY.validate_python(model.vocab)
+    forms = {normalizer, *(_NORMALIZERS[step.type] for step in _steps(file.normalizer))}
     reading = Reading(
+        normalizer=next((form for form in reversed(_NORMALIZERS.values()) if form in forms), None),
         patterns=[pattern for step in splitters if (pattern := _pattern_of(step))],
         prefix_space=splitters[-1].add_prefix_space,
         whole_words=model.ignore_merges,
         added=[AddedToken.model_validate(token.model_dump()) for token in file.added_tokens],
     )
-    left_out = [step.type for step in _steps(file.post_processor) if step.type != "ByteLevel"]
     read = _resolve(vocabulary, model.merges, reading, left_out)
     _check_added(reading.added, vocabulary, read)
+    if model.unk_token in vocabulary and not {bytes([value]) for value in UTF8_BYTES} <= set(read.tokens.values()):
+        raise _NotNative("it has an unknown token for the bytes that it lacks")
     return read
 
 
-def read_vocab_and_merges(vocab_json: str, merges_txt: str, patterns: list[str]) -> PretrainedFile:
+def plain_spellings(content: bytes, names: dict[str, int]) -> tuple[dict[int, bytes], int | None]:
+    """For any model, the text that each token stands for, without the file's marks; and the unknown token."""
+    file = _TokenizerJson.model_validate_json(content)
+    model, steps = file.model, [*_steps(file.pre_tokenizer), *_steps(file.normalizer), *_steps(file.decoder)]
+    is_byte_level = any(step.type == "ByteLevel" for step in steps)
+    space = next((step.replacement for step in steps if step.type == "Metaspace"), None)
+    space = space or next((step.content for step in steps if step.pattern == {"String": " "}), None)
+    inner, last = model.continuing_subword_prefix, model.end_of_word_suffix
+
+    def spelling(name: str) -> bytes:
+        if model.byte_fallback and (byte := _BYTE_NAME.fullmatch(name)):
+            return bytes.fromhex(byte[1])
+        before, after = b" " * bool(inner and not name.startswith(inner)), b" " * bool(last and name.endswith(last))
+        text = name.removeprefix(inner or "").removesuffix(last or "") or name
+        plain = (from_visible(text) if is_byte_level else b"") or text.replace(space or " ", " ").encode()
+        return before + plain + after
+
+    unknown = names.get(model.unk_token) if model.unk_token else model.unk_id
+    return {token: spelling(name) for name, token in names.items()}, unknown
+
+
+def read_vocab_and_merges(vocab_json: str, merges_txt: str, reading: Reading) -> PretrainedFile:
     vocabulary = _VOCABULARY.validate_json(vocab_json)
     if "Ġ" not in vocabulary:
-        raise InputError("vocab.json has no Ġ, so it is not byte-level. Use a byte-level BPE tokenizer.")
+        raise InputError("vocab.json has no Ġ, so it is not byte-level. Give the model's tokenizer.json.")
     if "e</w>" in vocabulary:
-        raise InputError("tokexp cannot reproduce the end_of_word_suffix </w>. Use a file without it.")
-    merges = [line for line in merges_txt.split("\n") if line.strip() and not line.startswith("#version")]
-    return _resolve(vocabulary, merges, Reading(patterns=patterns), [])
+        raise InputError("tokexp cannot reproduce the end_of_word_suffix </w>. Give the model's tokenizer.json.")
+    merges = [line for line in re.split("[\r\n]", merges_txt) if line.strip() and not line.startswith("#version")]
+    return _resolve(vocabulary, merges, reading, [])
 
 
 def _steps(step: _Step | None) -> list[_Step]:
     if step is None or step.type != "Sequence":
         return [step] if step else []
-    return [inner for part in (*step.normalizers, *step.pretokenizers, *step.processors) for inner in _steps(part)]
+    return [
+        inner
+        for part in (*step.normalizers, *step.pretokenizers, *step.processors, *step.decoders)
+        for inner in _steps(part)
+    ]
 
 
 def _unsupported(file: _TokenizerJson, splitters: list[_Step]) -> list[str]:
     model, added = file.model, file.added_tokens
-    features = [name for name in ("truncation", "padding") if getattr(file, name)]
-    features += [
+    features = [
         f"{name}={value}"
-        for name in ("dropout", "continuing_subword_prefix", "end_of_word_suffix")
+        for name in ("continuing_subword_prefix", "end_of_word_suffix")
         if (value := getattr(model, name))
     ]
-    features += [f"the normalizer {step.type}" for step in _steps(file.normalizer)]
+    features += [f"the normalizer {step.type}" for step in _steps(file.normalizer) if step.type not in _NORMALIZERS]
     before = splitters
     if splitters and splitters[-1].type == "ByteLevel":
         before = splitters[:-1]
@@ -115,8 +174,8 @@ def _unsupported(file: _TokenizerJson, splitters: list[_Step]) -> list[str]:
         elif step.type == "Split" and step.behavior != "Isolated":
             features.append(f"Split with the behavior {step.behavior}")
     features += [f"single_word on the added token {token.content!r}" for token in added if token.single_word]
-    if any(token.lstrip or token.rstrip for token in added) and any(token.has_outer_whitespace for token in added):
-        features.append("lstrip or rstrip beside added tokens that begin or end with whitespace")
+    if {it.normalized for it in added if it.rstrip} & {it.normalized for it in added if it.starts_with_whitespace}:
+        features.append("rstrip beside added tokens that begin with whitespace")  # their matches could overlap
     return features
 
 
@@ -128,7 +187,10 @@ def _pattern_of(step: _Step) -> str | None:
     if "Regex" not in step.pattern:
         return re.escape(step.pattern.get("String", ""))
     pattern = step.pattern["Regex"]
-    return pattern if pattern in GPT2_PATTERNS else portable(pattern, rewrite=False)
+    try:
+        return pattern if pattern in GPT2_PATTERNS else portable(pattern, rewrite=False)
+    except InputError:
+        raise _NotNative(f"regular expression engines differ on its pattern {pattern[:200]}") from None
 
 
 def _resolve(
@@ -159,12 +221,11 @@ def _check_added(added: list[AddedToken], vocabulary: dict[str, int], file: Pret
     merged = set(file.rules[:, 2].tolist())
     for token in added:
         if ids.setdefault(token.content, next_id) != token.id:
-            raise InputError(
-                f"The added token {token.content!r} has the id {token.id}, but tokenizers gives it "
-                f"{ids[token.content]}. Load and save the file with tokenizers."
+            raise _NotNative(
+                f"its added token {token.content!r} has the id {token.id}, but tokenizers gives it {ids[token.content]}"
             )
         next_id = max(next_id, token.id + 1)
         data = file.tokens.get(token.id, b"")
         if (len(data) == 1 or token.id in merged) and data != token.content.encode():
-            raise InputError(f"The added token {token.content!r} shares its id with the bytes {data!r}. Remove it.")
+            raise _NotNative(f"its added token {token.content!r} shares its id with the bytes {data!r}")
     check_ids(ids)

@@ -1,5 +1,6 @@
 """Finds the files that tokenizer.path stands for, on disk or on the Hugging Face Hub, and reads them."""
 
+import codecs
 import functools
 import logging
 import re
@@ -9,32 +10,42 @@ from pydantic import ValidationError
 
 from tokexp import limits
 from tokexp.errors import InputError, import_extra
-from tokexp.text.options import GPT2_PATTERN
+from tokexp.text.options import GPT2_PATTERN, PretrainedOptions
 from tokexp.text.patterns.names import NAMES, resolve_pattern
 from tokexp.text.pretrained.huggingface import read_tokenizer_json, read_vocab_and_merges
-from tokexp.text.pretrained.spec import PretrainedFile
+from tokexp.text.pretrained.spec import ForeignFile, PretrainedFile, Reading
 from tokexp.text.pretrained.tiktoken import read_tiktoken
 
 logger = logging.getLogger(__name__)
 
-KINDS = "a tokenizer.json, a folder with vocab.json and merges.txt, a .tiktoken file or a model's name on the Hub"
-_SUFFIXES = (".json", ".tiktoken")
-_PAIR = ("vocab.json", "merges.txt")
-_LAYOUTS = (("tokenizer.json",), _PAIR)
+KINDS = (
+    "a tokenizer.json, a SentencePiece model, a file of tiktoken's ranks, a folder with one of them or with "
+    "vocab.json and merges.txt, or a model's name on the Hub"
+)
+_SUFFIXES = (".json", ".tiktoken", ".model")
+_PAIRS = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
+_LAYOUTS = (("tokenizer.json",), *_PAIRS, ("tokenizer.model",), ("spiece.model",), ("sentencepiece.bpe.model",))
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+# Protocol buffers: a list of pieces, of which the first has its text and then its score.
+_SENTENCEPIECE = re.compile(rb"\n.{1,2}\n.{2,200}?\x15", re.DOTALL)
+_RANKS = re.compile(rb"\s*[\w+/=-]+[ \t]+[+-]?\d+[ \t]*([\r\n]|\Z)")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def locate(source: str) -> list[Path]:
-    """One file, or vocab.json and merges.txt."""
+    """One file, or a vocabulary and its merges."""
     path = Path(source).expanduser()
-    if path.is_file() and path.name in _PAIR and all(path.with_name(name).is_file() for name in _PAIR):
-        return [path.with_name(name) for name in _PAIR]
-    if path.is_file() and path.suffix.lower() in _SUFFIXES:
+    if path.is_file():
+        for names in _PAIRS:
+            if path.name in names and all(path.with_name(name).is_file() for name in names):
+                return [path.with_name(name) for name in names]
         return [path]
     if path.is_dir():
-        for names in _LAYOUTS:
-            if all((path / name).is_file() for name in names):
-                return [path / name for name in names]
+        for layout in _LAYOUTS:
+            if all((path / name).is_file() for name in layout):
+                return [path / name for name in layout]
+        if len(others := [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES[1:]]) == 1:
+            return others
     if path.exists():
         raise InputError(f"tokenizer.path={source} is no tokenizer. Give {KINDS}.")
     if not _HUB_NAME.fullmatch(source) or path.suffix.lower() in _SUFFIXES:
@@ -42,23 +53,14 @@ def locate(source: str) -> list[Path]:
     return _download(source)
 
 
-def read_source(source: str, pattern: str | None) -> PretrainedFile:
-    """`pattern` is the setting, for the formats that hold none."""
+def read_source(options: PretrainedOptions) -> PretrainedFile | ForeignFile:
+    """A file is known by its content, since both ranks and SentencePiece models go by the name tokenizer.model."""
+    source = str(options.path)
     paths = locate(source)
     size = sum(path.stat().st_size for path in paths)
     limits.require_memory(40 * size, f"Reading {source}", "Check that it is a tokenizer's file.")
-    patterns = list(filter(None, [resolve_pattern(pattern)]))
     try:
-        texts = [path.read_text(encoding="utf-8-sig") for path in paths]
-        if len(paths) == len(_PAIR):
-            return read_vocab_and_merges(texts[0], texts[1], patterns)
-        if paths[0].suffix.lower() == ".json":
-            return read_tokenizer_json(texts[0])
-        if pattern == GPT2_PATTERN:
-            logger.warning(
-                "%s holds no pattern, so GPT-2's is used. Set tokenizer.pattern to its own: %s.", source, NAMES
-            )
-        return read_tiktoken(texts[0], patterns)
+        return _read([path.read_bytes().removeprefix(codecs.BOM_UTF8) for path in paths], paths[0], options)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the whole file"
@@ -67,6 +69,34 @@ def read_source(source: str, pattern: str | None) -> PretrainedFile:
         raise InputError(f"Cannot read {source} ({error}). Give {KINDS}.") from error
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+def _read(contents: list[bytes], path: Path, options: PretrainedOptions) -> PretrainedFile | ForeignFile:
+    first = contents[0]
+    if any(content.startswith(_LFS_POINTER) for content in contents):
+        raise InputError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if len(contents) == 2:
+        return read_vocab_and_merges(first.decode(), contents[1].decode(), _as_set(path, options))
+    if _SENTENCEPIECE.match(first):
+        return ForeignFile("sentencepiece", first, "it is a SentencePiece model")
+    if _RANKS.match(first):
+        return read_tiktoken(first, _as_set(path, options))
+    if first.lstrip().startswith(b"{") or path.suffix.lower() == ".json":
+        return read_tokenizer_json(first, options.normalizer)
+    raise InputError(f"It is no tokenizer: it starts with {first[:40]!r}. Give {KINDS}.")
+
+
+def _as_set(path: Path, options: PretrainedOptions) -> Reading:
+    """For the formats that hold neither a pattern nor a normalizer."""
+    if options.pattern == GPT2_PATTERN:
+        whole = path.with_name("tokenizer.json")
+        logger.warning(
+            "%s holds no pattern, so GPT-2's is used. Set tokenizer.pattern to its own: %s.%s",
+            options.path,
+            NAMES,
+            f" Or give {whole}, which holds one." if whole.is_file() else "",
+        )
+    return Reading(patterns=list(filter(None, [resolve_pattern(options.pattern)])), normalizer=options.normalizer)
 
 
 @functools.cache  # a job reads and fingerprints the same commit, and a sweep asks the Hub once

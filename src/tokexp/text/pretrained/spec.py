@@ -4,14 +4,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from tokexp.bundle import Bundle
 from tokexp.errors import InputError
+from tokexp.text.normalizing import normalize
+from tokexp.text.options import Normalizer
 from tokexp.text.spelling import MAX_ID
 
+EXTENSION_STAGE = "extension"  # its rules are learned on top of the file's
+UTF8_BYTES = frozenset(range(0xF5)) - {0xC0, 0xC1}
 # Unicode's White_Space, which is what an added token strips. Python's own set is larger.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
@@ -23,16 +29,18 @@ class AddedToken(BaseModel):
     content: str = Field(min_length=1)
     lstrip: bool = False  # it takes the whitespace before it too
     rstrip: bool = False
-    normalized: bool = False  # these are looked for in what the others leave
+    normalized: bool = False  # these are looked for in what the others leave, once that is normalised
+    special: bool = True  # decoding may skip it
 
     @property
-    def has_outer_whitespace(self) -> bool:
-        return self.content != self.content.strip(_WHITESPACE)
+    def starts_with_whitespace(self) -> bool:
+        return self.content[0] in _WHITESPACE
 
 
 class Reading(BaseModel):
     """How text is cut before the merges apply."""
 
+    normalizer: Normalizer | None = None
     patterns: list[str] = []  # each splits the pieces that the one before it made
     prefix_space: bool = False  # text that does not start with a space gets one
     whole_words: bool = False  # a word that is in the vocabulary is not merged
@@ -44,12 +52,32 @@ class PretrainedFile:
     tokens: dict[int, bytes]  # without the added tokens
     rules: NDArray[np.int64]  # rows of (left, right, token), by rank
     reading: Reading
-    left_out: list[str] = field(default_factory=list)  # what the file adds around a text's ids
+    left_out: list[str] = field(default_factory=list)  # what the file does to a text's ids, and tokexp does not
+
+
+Library = Literal["tokenizers", "sentencepiece"]
+
+
+@dataclass(frozen=True)
+class ForeignFile:
+    """One that only its own library reads exactly."""
+
+    library: Library
+    content: bytes
+    reason: str
+    left_out: list[str] = field(default_factory=list)
+
+    @classmethod
+    def stored(cls, library: Library, alphabet: Bundle, reason: str) -> Self:
+        if "file" not in alphabet.arrays:
+            raise InputError("The tokenizer's file is missing. Restore the run folder from a copy.")
+        return cls(library, alphabet.arrays["file"].tobytes(), reason)
 
 
 class AddedTokenFinder:
-    def __init__(self, added: list[AddedToken]) -> None:
-        self._by_content = {token.content: token for token in added}
+    def __init__(self, added: list[AddedToken], normalizer: Normalizer | None) -> None:
+        self._normalizer = normalizer
+        self._by_content = {normalize(it.content, normalizer if it.normalized else None): it for it in added}
 
     def occurs_in(self, data: bytes) -> bool:
         return bool(self._by_content) and self._any.search(data) is not None
@@ -57,12 +85,13 @@ class AddedTokenFinder:
     def split(self, text: str) -> list[str | AddedToken]:
         """Leftmost first, and the longest of those that start there."""
         pieces: list[str | AddedToken] = [text]
-        for pattern in self._passes:
+        for pattern, normalizer in zip(self._passes, (None, self._normalizer), strict=True):
+            pieces = [normalize(piece, normalizer) if isinstance(piece, str) else piece for piece in pieces]
             pieces = [part for piece in pieces for part in self._split_once(pattern, piece)]
         return pieces
 
-    def _split_once(self, pattern: re.Pattern[str], piece: str | AddedToken) -> list[str | AddedToken]:
-        if not isinstance(piece, str):
+    def _split_once(self, pattern: re.Pattern[str] | None, piece: str | AddedToken) -> list[str | AddedToken]:
+        if pattern is None or not isinstance(piece, str):
             return [piece]
         parts = pattern.split(piece)
         for index in range(1, len(parts), 2):
@@ -78,10 +107,10 @@ class AddedTokenFinder:
         return re.compile(b"|".join(re.escape(content.encode()) for content in self._by_content))
 
     @cached_property
-    def _passes(self) -> list[re.Pattern[str]]:
-        longest_first = sorted(self._by_content.values(), key=lambda token: -len(token.content))
-        groups = ([re.escape(t.content) for t in longest_first if t.normalized == late] for late in (False, True))
-        return [re.compile(f"({'|'.join(group)})") for group in groups if group]
+    def _passes(self) -> list[re.Pattern[str] | None]:
+        longest_first = sorted(self._by_content.items(), key=lambda item: -len(item[0]))
+        groups = ([re.escape(text) for text, it in longest_first if it.normalized == late] for late in (False, True))
+        return [re.compile(f"({'|'.join(group)})") if group else None for group in groups]
 
 
 def check_ids(ids: Mapping[str, int] | Mapping[bytes, int]) -> None:

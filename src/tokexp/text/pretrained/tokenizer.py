@@ -1,6 +1,7 @@
 """Encoding as the library that wrote the file would, with its added tokens and pre-tokenizers."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import count
 
 import numpy as np
@@ -9,13 +10,16 @@ from pydantic import BaseModel, Field
 from tokexp.corpus import IdSequences, ends_of
 from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
+from tokexp.settings import Settings
+from tokexp.settings.schema import default_of
+from tokexp.stages.adjacent import WeightedSequences
+from tokexp.text.conventions import Conventions
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.byte import BYTES, ByteTokenizer
+from tokexp.text.normalizing import normalize_block
 from tokexp.text.patterns.pretokenizer import Pretokenizer
-from tokexp.text.pretrained.spec import AddedToken, AddedTokenFinder, Reading
-from tokexp.text.spelling import readable
-
-_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+from tokexp.text.pretrained.spec import EXTENSION_STAGE, UTF8_BYTES, AddedToken, AddedTokenFinder, Reading
+from tokexp.text.spelling import readable, spell
 
 
 class Stored(BaseModel):
@@ -23,7 +27,8 @@ class Stored(BaseModel):
 
     cutoff: int = Field(ge=0)
     reading: Reading  # with the added tokens below the cutoff
-    special_tokens: dict[str, int]
+    special_tokens: dict[str, int]  # the ids are those before any extension
+    roles: dict[str, str] = {}
 
 
 class PretrainedTokenizer(ByteTokenizer):
@@ -32,17 +37,23 @@ class PretrainedTokenizer(ByteTokenizer):
         merges = merges.filter(np.maximum(merges.left, merges.right) < stored.cutoff)
         self.reading = reading = stored.reading
         self._spellings = spellings
-        self._finder = AddedTokenFinder(reading.added)
+        self._finder = AddedTokenFinder(reading.added, reading.normalizer)
+        spellings = spell(spellings, _learned(merges))
+        conventions = Conventions(
+            special_tokens=list(stored.special_tokens), roles=stored.roles, normalizer=reading.normalizer
+        )
+        appended = conventions.ids_from(min(len(spellings), stored.cutoff))
         kept = {token: data for token, data in enumerate(spellings[: stored.cutoff]) if data}
         byte_ids = {data[0]: token for token, data in kept.items() if len(data) == 1}
         # A byte that the file lacks gets an id past the end, which no text that is accepted can produce.
-        size = max(kept, default=-1) + 1
+        is_whole_ranking = reading.whole_words and not reading.added and len(spellings) <= stored.cutoff
+        size = len(spellings) if is_whole_ranking else max(kept, default=-1) + 1  # Whisper's last token is empty
         self.missing_bytes = sorted(set(range(BYTES)) - byte_ids.keys())
         byte_ids |= dict(zip(self.missing_bytes, count(size)))
         super().__init__(
             merges,
             pattern=reading.patterns[-1] if reading.patterns else None,
-            special_tokens={token.content: token.id for token in reading.added} | stored.special_tokens,
+            special_tokens={token.content: token.id for token in reading.added} | appended,
             byte_ids=[byte_ids[value] for value in range(BYTES)],
             spellings=kept,
             whole_words=reading.whole_words,
@@ -50,21 +61,24 @@ class PretrainedTokenizer(ByteTokenizer):
         rules = zip(merges.left.tolist(), merges.right.tolist(), merges.token.tolist(), strict=True)
         if any(kept.get(left, b"") + kept.get(right, b"") != kept.get(token) for left, right, token in rules):
             raise InputError("The merge table does not fit the vocabulary. Restore the run folder from a copy.")
-        del self._ordinary[size:]
+        self._ordinary = [kept.get(token, b"") for token in range(size)]
         self.pretokenizer = Pretokenizer.from_patterns(reading.patterns)
+        names = {data.decode(errors="replace"): token for token, data in kept.items()} if stored.roles else {}
+        self.follow(conventions, names | self.special_tokens)
 
     def encode(self, x: str) -> list[int]:
         return self.encode_batch([x])[0]
 
     def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
         if self._is_plain(block):
+            block = normalize_block(block, self.normalizer)
             self._require_known_bytes(block.data)
-            return super().encode_block(block, by_line=by_line)
+            return self._merge(block, by_line)
         documents = self._pieces(block)
         pieces = [piece for document in documents for piece in document]
         texts = TextBlock.of([piece if isinstance(piece, bytes) else b"" for piece in pieces])
         self._require_known_bytes(texts.data)
-        encoded = super().encode_block(texts)
+        encoded = self._merge(texts)
         is_added = np.array([isinstance(piece, AddedToken) for piece in pieces], bool)
         added = [piece.id for piece in pieces if isinstance(piece, AddedToken)]
         ids = np.insert(encoded.ids, encoded.ends[is_added], added)
@@ -73,7 +87,7 @@ class PretrainedTokenizer(ByteTokenizer):
 
     def round_trip(self, block: TextBlock) -> TextBlock:
         if self._is_plain(block):
-            return block
+            return super().round_trip(block)
         return TextBlock.of([b"".join(map(_bytes_of, document)) for document in self._pieces(block)])
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
@@ -84,11 +98,35 @@ class PretrainedTokenizer(ByteTokenizer):
         return super().blocks(documents) if can_cut else documents.blocks()
 
     def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
-        spelled = dict(enumerate(self.token_bytes())) | {i: data for i, data in enumerate(self._spellings) if data}
+        whole = spell(self._spellings, _learned(MergeTable.of(merges)))
+        spelled = dict(enumerate(self.token_bytes())) | {token: data for token, data in enumerate(whole) if data}
         return [readable(spelled.get(token, b"")) for token in tokens]
 
+    def warnings(self, settings: Settings) -> dict[str, str]:
+        if settings.cutoff >= len(self._spellings) or settings.vocab_size != default_of("vocab_size"):
+            return {}
+        return {
+            "train/vocab_size": f"The file's {len(self._spellings):,} tokens are cut to {settings.vocab_size:,}, the "
+            "default of vocab_size, so this is not the published tokenizer. vocab_size=null keeps them all."
+        }
+
+    def encode_words(self, documents: Documents, threads: int) -> WeightedSequences:
+        """The distinct words of a corpus, as this tokenizer splits and merges them."""
+        counted = self.pretokenizer.count(documents.rewritten(self._ordinary_text), threads)
+        self._require_known_bytes(counted.words.data)
+        unsplit = copy(self)
+        unsplit.pretokenizer, unsplit.threads = Pretokenizer.from_pattern(None), threads
+        words = unsplit._merge(counted.words)
+        return WeightedSequences(words.ids, words.ends, counted.counts, unit=documents.unit)
+
+    def _ordinary_text(self, block: TextBlock) -> TextBlock:
+        if self._is_plain(block):
+            return normalize_block(block, self.normalizer)
+        return TextBlock.of([it for document in self._pieces(block) for it in document if isinstance(it, bytes)])
+
     def _is_plain(self, block: TextBlock) -> bool:
-        return not (self.reading.prefix_space or self._finder.occurs_in(block.data))
+        forms = {block.data, normalize_block(block, self.normalizer).data} if self.normalizer else [block.data]
+        return not (self.reading.prefix_space or any(map(self._finder.occurs_in, forms)))
 
     def _pieces(self, block: TextBlock) -> list[list[bytes | AddedToken]]:
         """Each document as added tokens, and the texts between them that are encoded apart."""
@@ -107,11 +145,15 @@ class PretrainedTokenizer(ByteTokenizer):
 
     def _require_known_bytes(self, data: bytes) -> None:
         for value in self.missing_bytes:
-            if value not in _NOT_IN_UTF8 and (at := data.find(value)) >= 0:
+            if value in UTF8_BYTES and (at := data.find(value)) >= 0:
                 raise InputError(
                     f"The pretrained vocabulary has no token for the byte 0x{value:02x}, which this text holds: "
                     f"{data[max(at - 20, 0) : at + 20]!r}. Remove it from the text, or use a tokenizer with all bytes."
                 )
+
+
+def _learned(merges: MergeTable) -> MergeTable:
+    return merges.filter(merges.stage == EXTENSION_STAGE)
 
 
 def _bytes_of(piece: bytes | AddedToken) -> bytes:

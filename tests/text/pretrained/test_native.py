@@ -1,4 +1,3 @@
-import base64
 import json
 import pickle
 
@@ -9,11 +8,14 @@ import tiktoken
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import pre_tokenizers
+from tiktoken.load import load_tiktoken_bpe
+from tokenizers import normalizers, pre_tokenizers
 
 import tokexp
 from support import golden
-from support.peer_files import CL100K_PATTERN, mixtures, peer_ids
+from support.command import run_here
+from support.peer_files import CL100K_PATTERN, peer_ids
+from support.pretrained import TEXTS, TRAINING, from_hub, level, load, saved, split, train_peer, write_ranks
 from tokexp.analysis.extraction import count_extraction, extract
 from tokexp.bundle import Bundle
 from tokexp.compose import make_settings
@@ -24,43 +26,10 @@ from tokexp.text.metrics import evaluate_text
 from tokexp.text.pretrained import ATOMIZER
 from tokexp.text.readers.documents import documents_from
 
-TRAINING = mixtures(150, seed=0)
-TEXTS = mixtures(150, seed=1, extra=["<a>", "<a><b>", "a>", "  <mask>\n "])
 LLAMA_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-EVERYTHING = 100_000
-
-
-def level(**options):
-    return pre_tokenizers.ByteLevel(**{"add_prefix_space": False} | options)
-
-
-def split(pattern, behavior="isolated"):
-    return pre_tokenizers.Split(pattern, behavior)
-
-
-def train_peer(*splitters, size=600, all_bytes=True, **model):
-    peer = tokenizers.Tokenizer(tokenizers.models.BPE(**model))
-    peer.pre_tokenizer = pre_tokenizers.Sequence(list(splitters or [level()]))
-    alphabet = pre_tokenizers.ByteLevel.alphabet() if all_bytes else []
-    trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=size, initial_alphabet=alphabet, special_tokens=["<|end|>"], show_progress=False
-    )
-    peer.train_from_iterator(TRAINING, trainer)
-    return peer
-
-
-def saved(peer, folder, change=lambda file: None):
-    file = json.loads(peer.to_str())
-    change(file)
-    (folder / "tokenizer.json").write_text(json.dumps(file))
-    return folder / "tokenizer.json"
-
-
-def load(path, vocab_size=EVERYTHING, **options):
-    return tokexp.train(["unused"], tokenizer="pretrained", path=path, vocab_size=vocab_size, threads=1, **options)
 
 
 def run(path, **keys):
@@ -92,6 +61,83 @@ def test_ids_are_those_of_tokenizers(tmp_path, splitters, ignore_merges):
     assert tokenizer.vocab_size == peer.get_vocab_size()
     evaluation = evaluate_text(tokenizer, documents_from(TEXTS), make_settings({"data": "text"}))
     assert evaluation.tally.tokens == sum(map(len, peer_ids(peer, TEXTS)))
+
+
+@pytest.mark.parametrize(
+    "normalizer", [normalizers.NFC(), normalizers.Sequence([normalizers.NFKC(), normalizers.NFC()])]
+)
+def test_a_normal_form_is_native_and_added_tokens_are_found_before_or_after_it(tmp_path, normalizer):
+    peer = train_peer()
+    peer.normalizer = normalizer
+    peer.add_tokens([tokenizers.AddedToken("e\u0301", normalized=False), "o\u0301!", "x2", "   "])
+    texts = [*TEXTS, "e\u0301", "\xe9", "\xf3!", "o\u0301!", "x²", "<|end|>\u0338", "a\u3000\xa0 b"]
+    tokenizer = load(saved(peer, tmp_path))
+    assert list(map(tokenizer.encode, texts)) == tokenizer.encode_batch(texts) == peer_ids(peer, texts)
+    assert len(tokenizer.merge_table) == 343
+    evaluate_text(tokenizer, documents_from(texts), make_settings({"data": "text"}))
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_token_strips_whitespace_beside_added_tokens_of_whitespace(tmp_path, normalized):
+    """As ModernBERT's [MASK] does."""
+    peer = train_peer()
+    peer.add_tokens(["  ", "   ", tokenizers.AddedToken("<mask>", lstrip=True, normalized=normalized)])
+    tokenizer = load(saved(peer, tmp_path))
+    assert (tokenizer.encode_batch(TEXTS), tokenizer.why_no_merges) == (peer_ids(peer, TEXTS), None)
+
+
+def list_every_split(file):
+    ids = file["model"]["vocab"]
+    splits = ([token[:cut], token[cut:]] for token in sorted(ids, key=ids.get) for cut in range(1, len(token)))
+    file["model"]["merges"] = [pair for pair in splits if pair[0] in ids and pair[1] in ids]
+
+
+@pytest.mark.parametrize("size", [400, None])
+def test_of_every_split_only_the_pair_that_forms_a_token_is_a_rule(tmp_path, size):
+    one = load(saved(train_peer(), tmp_path), size)
+    every = load(path := saved(train_peer(), tmp_path, list_every_split), size)
+    assert len(json.loads(path.read_text())["model"]["merges"]) > 343
+    assert every.merges.equals(one.merges)
+
+
+@given(st.lists(st.text("ab", min_size=2, max_size=5), unique=True), st.randoms(), st.lists(st.text("ab", max_size=30)))
+def test_dropping_the_other_splits_changes_no_id_in_any_ranking(tmp_path_factory, tokens, chance, texts):
+    ids = {token: number for number, token in enumerate(["a", "b", *tokens])}
+    merges = [(it[:cut], it[cut:]) for it in tokens for cut in range(1, len(it)) if {it[:cut], it[cut:]} <= ids.keys()]
+    chance.shuffle(merges)
+    peer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
+    peer.pre_tokenizer = level()
+    tokenizer = load(saved(peer, tmp_path_factory.mktemp("splits")))
+    assert tokenizer.encode_batch(texts + tokens) == peer_ids(peer, texts + tokens)
+    assert tokenizer.merges["token"].is_unique().all()
+
+
+def test_null_keeps_the_whole_file_and_a_cut_by_the_default_size_is_stored_as_a_warning(tmp_path, caplog):
+    write_ranks(tmp_path / "ranks", (b"%d" % number for number in range(10, 5010)))
+    (tmp_path / "text.txt").write_text("1234 4999\n" * 20)
+    keys = {"data": "text", "data.path": str(tmp_path / "text.txt"), "tokenizer": "pretrained"}
+    keys |= {"tokenizer.path": str(tmp_path / "ranks"), "tokenizer.special_tokens": ["<e>"], "analysis.window": 10}
+    whole = run_here(tmp_path / "whole", keys | {"vocab_size": None})
+    assert (whole.settings.vocab_size, whole.sized_settings.cutoff, whole.warnings) == (None, 5256, {})
+    assert whole.extraction["token"].to_list() == list(range(5246, 5256))
+    assert whole.tokenizer().special_tokens == {"<e>": 5256}
+    assert "merges" not in caplog.text and "vocab_size" not in caplog.text
+    assert run_here(tmp_path / "chosen", keys | {"vocab_size": 4000}).warnings == {}
+    assert "5,256 tokens are cut to 4,096" in run_here(tmp_path / "default", keys).warnings["train/vocab_size"]
+    assert "vocab_size=null" in caplog.text
+    for family in ("byte", "word", "extended"):
+        with pytest.raises(InputError, match=f"tokenizer={family} learns its vocabulary"):
+            tokexp.train(["a"], tokenizer=family, vocab_size=None)
+
+
+@pytest.mark.parametrize(("name", "line_end"), [("tokenizer.model", b"\n"), ("cl100k", b"\r\n\r\n"), ("a.json", b"\r")])
+def test_ranks_are_read_under_any_name_as_tiktoken_reads_them(tmp_path, monkeypatch, name, line_end):
+    write_ranks(path := tmp_path / name, [b"ab", b"abc"])
+    path.write_bytes((path.read_bytes() + b"=\t258").replace(b"\n", line_end))  # as Whisper's ends
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
+    encoding = tiktoken.Encoding("any", pat_str=".+", mergeable_ranks=load_tiktoken_bpe(str(path)), special_tokens={})
+    tokenizer = load(tmp_path if name.endswith(".model") else path, pattern=None)
+    assert (tokenizer.encode("abc abd"), tokenizer.vocab_size) == (encoding.encode("abc abd"), encoding.n_vocab)
 
 
 def test_merges_in_any_order_and_listed_twice(tmp_path):
@@ -139,7 +185,7 @@ def test_a_byte_that_the_file_lacks_is_an_error_where_tokenizers_would_drop_it(t
             tokenizer.encode(text)
 
 
-def test_vocab_and_merges_also_as_windows_saves_them(tmp_path):
+def test_vocab_and_merges_also_as_windows_saves_them(tmp_path, caplog):
     peer = train_peer()
     peer.model.save(str(tmp_path))
     texts = [text.replace("<|end|>", "") for text in TEXTS]
@@ -149,12 +195,10 @@ def test_vocab_and_merges_also_as_windows_saves_them(tmp_path):
     merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert load(tmp_path / "vocab.json").encode_batch(texts) == peer_ids(peer, texts)
     assert source_digest(str(tmp_path)) == source_digest(str(merges)) != digest
-
-
-def write_ranks(path, tokens):
-    ranks = {token: rank for rank, token in enumerate([*(bytes([value]) for value in range(256)), *tokens])}
-    path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items()))
-    return ranks
+    assert "holds no pattern" in caplog.text
+    merges.rename(tmp_path / "vocab.bpe")
+    (tmp_path / "vocab.json").rename(tmp_path / "encoder.json")
+    assert load(tmp_path).encode_batch(texts) == peer_ids(peer, texts)
 
 
 @given(st.lists(st.text("ab", min_size=2, max_size=5), unique=True), st.lists(st.text("ab", max_size=50), max_size=20))
@@ -176,44 +220,20 @@ def test_a_tiktoken_file_takes_its_pattern_from_the_settings(tmp_path, caplog):
     assert "holds no pattern" in caplog.text
 
 
-def steps(*before, **last):
-    return {"type": "Sequence", "pretokenizers": [*before, {"type": "ByteLevel", "add_prefix_space": False} | last]}
-
-
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("model.type", "WordPiece", "WordPiece, not BPE"),
-        ("model.dropout", 0.1, "dropout=0.1"),
-        ("model.end_of_word_suffix", "</w>", "end_of_word_suffix"),
-        ("model.continuing_subword_prefix", "##", "continuing_subword_prefix"),
-        ("model.merges", ["a b c"], "Merge 1, 'a b c', is not two tokens"),
-        ("model.merges", [["q", "q"]], "the vocabulary lacks"),
-        ("model.vocab", {"a": 1, "b": 1}, "share the id 1"),
-        ("model.vocab", {"a": 10**12}, "outside 0 to"),
-        ("model.vocab", [], "is not a tokenizer"),
-        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFC"}]}, "the normalizer NFC"),
-        ("truncation", {"max_length": 5}, "truncation"),
-        ("padding", {"strategy": "BatchLongest"}, "padding"),
-        ("pre_tokenizer", {"type": "Metaspace"}, "does not end in ByteLevel; the pre_tokenizer Metaspace"),
-        ("pre_tokenizer", steps({"type": "Split", "behavior": "Removed"}), "Split with the behavior Removed"),
-        ("pre_tokenizer", steps({"type": "Digits"}, add_prefix_space=True), "add_prefix_space after another"),
-        (
-            "pre_tokenizer",
-            steps({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "^a"}}),
-            "engines differ",
-        ),
-        ("added_tokens", [{"id": 600, "content": "<x>", "single_word": True}], "single_word"),
-        ("added_tokens", [{"id": 700, "content": "<x>"}], "tokenizers gives it 600"),
-        ("added_tokens", [{"id": 600, "content": " x", "rstrip": True}], "lstrip or rstrip"),
+        ("merges", ["a b c"], "Merge 1, 'a b c', is not two tokens"),
+        ("merges", [["q", "q"]], "the vocabulary lacks"),
+        ("vocab", {"a": 1, "b": 1}, "share the id 1"),
+        ("vocab", {"a": 10**12}, "outside 0 to"),
+        ("vocab", [], "is not a tokenizer"),
+        ("type", "WordPiece", "Cannot read the file"),
     ],
 )
-def test_features_that_cannot_be_reproduced_are_refused_by_name(tmp_path, key, value, message):
-    def change(file):
-        (file["model"] if key.startswith("model.") else file)[key.removeprefix("model.")] = value
-
+def test_a_damaged_model_is_refused_with_the_cause(tmp_path, key, value, message):
     with pytest.raises(InputError, match=f"tokenizer.json.*{message}"):
-        load(saved(train_peer(), tmp_path, change))
+        load(saved(train_peer(), tmp_path, lambda file: file["model"].update({key: value})))
 
 
 @pytest.mark.parametrize(
@@ -225,10 +245,11 @@ def test_features_that_cannot_be_reproduced_are_refused_by_name(tmp_path, key, v
         ("a.json", b"[" * 100_000, "is not a tokenizer"),
         ("a.json", b"\xff", "Cannot read"),
         ("a.model", b"", "is no tokenizer"),
-        ("a.tiktoken", b"", "no token for any byte"),
+        ("a.tiktoken", b"YWI= 0\n", "no token for any byte"),
+        ("a.model", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.tiktoken", b"YQ== 0\nYg==\n", "Line 2"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files_are_named(tmp_path, name, content, message):
     if content is not None:
@@ -251,24 +272,25 @@ def test_damaged_stored_parts_are_refused(tmp_path):
             ATOMIZER.build(alphabet, merges)
 
 
-def from_hub(name):
-    """The model's own tokenizer, where the Hub or its cache has it."""
-    import huggingface_hub
-
-    try:
-        return tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(name, "tokenizer.json"))
-    except Exception as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base"])
-def test_published_tokenizers_give_their_own_ids(test_data, name):
+@pytest.mark.parametrize(
+    ("name", "is_native"),
+    [
+        ("openai-community/gpt2", True),
+        ("FacebookAI/roberta-base", True),
+        ("EleutherAI/pythia-70m", True),
+        ("answerdotai/ModernBERT-base", True),
+        ("google-bert/bert-base-uncased", False),
+        ("google-t5/t5-small", False),
+        ("FacebookAI/xlm-roberta-base", False),
+    ],
+)
+def test_published_tokenizers_give_their_own_ids(test_data, name, is_native):
     peer, tokenizer = from_hub(name), load(name)
-    books = [file.read_bytes().decode()[:20_000] for file in sorted((test_data / "data/text").iterdir())]
-    texts = [*TEXTS, *books, "a <|endoftext|> b"]
+    files = [*sorted((test_data / "data/text").iterdir()), *sorted((test_data / "data/multilingual/test").iterdir())]
+    texts = [*TEXTS, *(file.read_bytes().decode()[:3000] for file in files), "a <|endoftext|> b [MASK]   c</s>"]
     assert tokenizer.encode_batch(texts) == peer_ids(peer, texts)
-    assert tokenizer.vocab_size == peer.get_vocab_size()
+    assert (tokenizer.vocab_size, len(tokenizer.merge_table) > 0) == (peer.get_vocab_size(), is_native)
 
 
 @pytest.mark.slow

@@ -1,0 +1,162 @@
+"""The unigram model (Kudo, 2018), trained by SentencePiece on the pre-tokens that `byte` would merge in.
+
+Ids 0 to 255 are the bytes, so no text is lost. `tokenizers` encodes, which makes an export exact: the two libraries
+add scores in different precision, and so break ties differently.
+"""
+
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count, filterfalse
+
+import numpy as np
+
+from tokexp.bundle import Bundle
+from tokexp.errors import InputError, import_extra
+from tokexp.merges import Merges
+from tokexp.settings import Settings
+from tokexp.stages.base import Atomized
+from tokexp.text.conventions import Conventions, check_roles
+from tokexp.text.corpus import Documents
+from tokexp.text.export.patterns import exported_pattern
+from tokexp.text.families.byte import BYTES
+from tokexp.text.normalizing import normalize_documents
+from tokexp.text.options import UnigramOptions
+from tokexp.text.patterns.names import resolve_pattern
+from tokexp.text.patterns.pretokenizer import Pretokenizer, WordCounts
+from tokexp.text.pretrained.library import HuggingFaceTokenizer
+from tokexp.text.pretrained.spec import ForeignFile
+from tokexp.tokenizer.base import Atomizer
+
+_ASCII = [chr(code) for code in range(0x80)]
+_BYTE_NAME_START = "<(?=0x[0-9A-F]{2}>)"  # split off, or text that spells a byte's name would become that byte
+_MARKS = [*_ASCII[:0x21], "▁", "▅"]  # SentencePiece gives some of these a meaning, so it sees others in their place
+_PRIVATE_USE = 0xF0000
+_LONGEST_WORD = 1000  # characters, which is within the 4,192 bytes past which SentencePiece skips one
+
+Pieces = dict[str, float]  # with their log probabilities
+
+
+class UnigramTokenizer(HuggingFaceTokenizer):
+    is_checked = True
+
+    def warnings(self, settings: Settings) -> dict[str, str]:
+        if self.vocab_size == settings.size:
+            return {}
+        return {"train/vocab_size": f"The text gives only {self.vocab_size:,} tokens of vocab_size={settings.size}."}
+
+
+def _atomize(documents: Documents, settings: Settings) -> Atomized[None]:
+    options = UnigramOptions.of(settings)
+    pattern, room = resolve_pattern(options.pattern), settings.cutoff - BYTES
+    documents = normalize_documents(documents, options.normalizer)
+    counted = Pretokenizer.from_pattern(pattern).count(documents, settings.thread_count)
+    counted.require_effect(options.pattern)
+    words = _whole_counts(counted, documents.unit)
+    alphabet = _alphabet(words, options.coverage, room)
+    pieces = _train(_runs_of(alphabet, words), alphabet, room)
+    file = json.dumps(_as_file(pieces, exported_pattern(pattern)), ensure_ascii=False).encode()
+    return Atomized(Bundle(Conventions.of(settings).model_dump(), {"file": np.frombuffer(file, np.uint8)}), BYTES, None)
+
+
+def _whole_counts(counted: WordCounts, unit: int) -> dict[str, int]:
+    """In one order, however many threads counted. A mixture's fractions carry over, so rare words are not all lost."""
+    words, counts = zip(*sorted(zip(counted.words.documents(), counted.counts.tolist(), strict=True)), strict=True)
+    whole = np.diff(-(-np.cumsum(counts) // unit), prepend=0).tolist()
+    return {word.decode(): times for word, times in zip(words, whole, strict=True) if times}
+
+
+def _alphabet(words: dict[str, int], coverage: float, room: int) -> list[str]:
+    """ASCII, and the most frequent other characters: up to the coverage, and in at most half the room."""
+    counts = Counter[str]()
+    for word, times in words.items():
+        for character in word:
+            counts[character] += times
+    others = sorted(filterfalse(str.isascii, counts), key=lambda character: (-counts[character], character))
+    uncovered = np.cumsum([counts[character] for character in reversed(others)])
+    needed = int(np.count_nonzero(uncovered > (1 - coverage) * counts.total()))
+    return [*_ASCII, *others[: min(needed, room // 2)]]
+
+
+def _runs_of(alphabet: list[str], words: dict[str, int]) -> Counter[str]:
+    """The stretches that a piece may lie in."""
+    character = f"(?!{_BYTE_NAME_START})[{re.escape(''.join(alphabet))}]"
+    run = re.compile(f"{_BYTE_NAME_START}|(?:{character}){{1,{_LONGEST_WORD}}}")
+    runs = Counter[str]()
+    for word, times in words.items():
+        for part in run.findall(word):
+            runs[part] += times
+    return runs
+
+
+def _train(runs: Counter[str], alphabet: list[str], room: int) -> Pieces:
+    """`room` is for the pieces that are not ASCII characters."""
+    if not room or not runs:
+        return {}
+    sentencepiece = import_extra("sentencepiece", "unigram", "tokenizer=unigram")
+    stand_ins = dict(zip(_MARKS, filterfalse(set(alphabet).__contains__, map(chr, count(_PRIVATE_USE))), strict=False))
+    hide, show = str.maketrans(stand_ins), str.maketrans({new: old for old, new in stand_ins.items()})
+
+    def rows() -> Iterator[str]:
+        return (f"{run.translate(hide)}\t{times}" for run, times in runs.items())
+
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=rows(),
+        model_writer=(model := io.BytesIO()),
+        input_format="tsv",
+        vocab_size=room + len(set("".join(runs)).intersection(_ASCII)) + 1,  # and its <unk>
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        split_by_unicode_script=False,
+        split_by_number=False,
+        split_by_whitespace=False,
+        unk_piece="▁",  # no run holds it
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,  # its sums, and so its pieces, change with the count
+        minloglevel=2,
+    )
+    trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return {trained.id_to_piece(token).translate(show): trained.get_score(token) for token in range(1, len(trained))}
+
+
+def _as_file(pieces: Pieces, pattern: str | None) -> dict[str, object]:
+    lowest = min(pieces.values(), default=0.0)
+    singles = dict.fromkeys([*_ASCII, *(f"<0x{value:02X}>" for value in range(0x80, BYTES))], lowest)
+    splits = [
+        {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
+        for regex in filter(None, [pattern, _BYTE_NAME_START])
+    ]
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+        # The library wants an unknown id even where bytes stand in for it. UTF-8 never holds this one.
+        "model": {"type": "Unigram", "unk_id": 0xFF, "byte_fallback": True, "vocab": list((singles | pieces).items())},
+    }
+
+
+def _build(alphabet: Bundle, merges: Merges) -> UnigramTokenizer:
+    file = ForeignFile.stored("tokenizers", alphabet, "a unigram model has no merges")
+    return UnigramTokenizer(file, Conventions.stored(alphabet))
+
+
+def _check(settings: Settings) -> None:
+    check_roles(settings)
+    for module in ("sentencepiece", "tokenizers"):
+        import_extra(module, "unigram", "tokenizer=unigram")
+    if settings.cutoff < BYTES:
+        smallest = BYTES + settings.size - settings.cutoff
+        raise InputError(f"tokenizer=unigram keeps every byte. The smallest size possible is vocab_size={smallest}.")
+    pattern = resolve_pattern(UnigramOptions.of(settings).pattern)
+    Pretokenizer.from_pattern(pattern)
+    exported_pattern(pattern, "For tokenizer=unigram, give")
+
+
+ATOMIZER = Atomizer(_atomize, _build, reads=("vocab_size",), check=_check)
