@@ -2,9 +2,7 @@
 // plus the weighted squared error that it adds. Order 0 carries no drift, so there one state a position is exact.
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
-#include <queue>
 #include <utility>
 
 #include "actions/search.hpp"
@@ -23,6 +21,7 @@ class RunSearch {
         slots_(target.slots),
         stride_(target.stride),
         beam_of_(slots_.size() + 1, kNoBeam),
+        least_ahead_(slots_.size(), kNever),
         drifts_(stride_ + static_cast<size_t>(target.levels) + 1) {
     if (tools.alphabet.line()) prepare_stops();
   }
@@ -34,11 +33,11 @@ class RunSearch {
       if (beam_of_[position] == kNoBeam) continue;
       std::swap(beam, beams_[beam_of_[position]]);
       spare_.push_back(beam_of_[position]);
+      here_ = position;
       if (position % 256 == 255) tools_.monitor.poll();
       for (size_t index = 0; index < beam.arrivals.size(); ++index) {
         const Arrival& arrival = beam.arrivals[index];
-        while (!ahead_.empty() && ahead_.top().second <= position) ahead_.pop();
-        if (!ahead_.empty() && arrival.cost > ahead_.top().first + tools_.options.margin) continue;
+        if (arrival.cost > least_ahead_[position] + tools_.options.margin) continue;
         std::copy_n(beam.drifts.data() + index * stride_, stride_, drifts_.data() + slots_[position].level);
         expand(position, arrival.cost + 1, position ? trace_.extend(arrival.parent, arrival.token) : Trace::kStart);
       }
@@ -163,7 +162,7 @@ class RunSearch {
     }
     beam.arrivals[place] = arrival;
     std::copy_n(drifts, stride_, beam.drifts.data() + place * stride_);
-    ahead_.push({arrival.cost, position});
+    for (size_t at = position; at-- > here_ && least_ahead_[at] > arrival.cost;) least_ahead_[at] = arrival.cost;
   }
 
   Beam& beam_at(size_t position) {
@@ -183,12 +182,12 @@ class RunSearch {
   const size_t stride_;
   std::vector<size_t> beam_of_, spare_;
   std::vector<Beam> beams_;
+  std::vector<double> least_ahead_;  // of the arrivals past each position; from `here_` on, it never falls
   std::vector<Drift> drifts_;     // along the token being followed: that of level i is at i + stride
   std::vector<size_t> line_end_;  // where a stop leads
   std::vector<double> zeroing_;   // the squared error that it adds at order 0; infinite over a jump or a held level
   std::vector<Visit> visits_;
-  using Reached = std::pair<double, size_t>;  // cost, position
-  std::priority_queue<Reached, std::vector<Reached>, std::greater<>> ahead_;
+  size_t here_ = 0;
   Trace trace_;
   Arrival best_{kNever, Trace::kStart, -1};
 };

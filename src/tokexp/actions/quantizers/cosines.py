@@ -86,7 +86,11 @@ class Cosines(Transform[DctOptions]):
         """[chunks, step, D], from the context, in grid spacings. Absent dimensions count as still."""
         values = chunks.values.reshape(-1, len(self.basis), len(self.spacing))
         with np.errstate(all="ignore"):
-            moves = np.where(np.isnan(values), 0, (values - chunks.context[:, -1:]) / self.spacing)
+            moves = values - chunks.context[:, -1:]
+            moves /= np.tile(self.spacing, (len(self.basis), 1))  # numpy is slow along a short axis
+        if max(moves.max(), -moves.min()) < _LARGEST_LEVEL:  # and none is NaN
+            return moves
+        moves[np.isnan(values)] = 0
         if (too_far := ~(np.abs(moves) < _LARGEST_LEVEL)).any():
             chunk, step, dimension = np.argwhere(too_far)[0]
             raise InputError(
