@@ -9,7 +9,7 @@ vocab_size: 1024
 data:
   chunk: 30
   stride: 4
-  sample: 1000000
+  sample: 500000
 quantizer:
   tolerance: 0.08
   grid: 1.5

@@ -8,7 +8,7 @@ vocab_size: 1024
 data:
   chunk: 30
   stride: 4
-  sample: 1000000
+  sample: 500000
 quantizer:
   scale: 12
   learn_basis: true

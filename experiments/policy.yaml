@@ -6,4 +6,4 @@ defaults:
 vocab_size: 1024
 data:
   chunk: 30
-  sample: 1000000
+  sample: 500000

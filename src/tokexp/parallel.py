@@ -9,7 +9,8 @@ from typing import TypeVar
 from tokexp import limits
 from tokexp.progress import progress_bar
 
-Block, Result = TypeVar("Block"), TypeVar("Result")
+Block = TypeVar("Block")
+Result = TypeVar("Result")
 
 
 def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block], threads: int, label: str) -> Iterator[Result]:

@@ -65,7 +65,7 @@ def run_job(job: Job) -> Metrics:
     evaluated = Evaluated.of(tokenizer, split, settings)
     counts = {name: evaluation.tally.counts for name, evaluation in evaluated.sides.items()}
     usage = pl.DataFrame({"token": np.arange(tokenizer.vocab_size), **counts})
-    rare_counts, rare = rare_tokens(tokenizer, usage)
+    rare_counts, rare = rare_tokens(tokenizer, usage, evaluated.metrics.get("train/share", 1))
     extraction = _extraction(trained, tokenizer, settings)
 
     metrics = _training_metrics(trained, tokenizer, settings) | {"train/side_by_side": job.core_share is not None}

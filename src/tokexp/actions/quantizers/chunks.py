@@ -17,7 +17,7 @@ from tokexp.errors import InputError
 
 Floats = NDArray[np.float64]
 CONTEXT_STEPS = 2  # as many as a difference of order 2 looks back
-FEWER_STEPS = "Train on fewer steps, such as with data.sample=1000000, or raise data.stride."
+FEWER_STEPS = "Train on fewer steps, such as with data.sample=500000, or raise data.stride."
 _BLOCK_VALUES = 2**18
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 

@@ -61,7 +61,12 @@ def split_together(
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
     lengths = lengths_of(corpus.ends)
-    rows = np.repeat(keep, lengths)
+    # The first and the end row of each run of kept episodes. Whole runs are copied at the speed of memory.
+    runs = np.append(0, corpus.ends)[np.diff(keep, prepend=False, append=False)].reshape(-1, 2).tolist()
     arrays = {name: getattr(corpus, name, None) for name in ("values", "observation", "state")}
-    kept: Any = {name: np.compress(rows, array, axis=0) for name, array in arrays.items() if array is not None}
+    kept: Any = {
+        name: np.concatenate([array[:0], *(array[first:end] for first, end in runs)])
+        for name, array in arrays.items()
+        if array is not None
+    }
     return replace(corpus, ends=ends_of(lengths[keep]), **kept)
