@@ -6,6 +6,7 @@ import os
 import resource
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -45,6 +46,17 @@ def usable_cores() -> int:
 def cap_threads(share: int) -> None:
     """For a thread of a pool: what it starts gets only its share of the pool's threads."""
     _this_thread.share = share
+
+
+@contextmanager
+def capped_threads(count: int) -> Iterator[None]:
+    """Meanwhile, code that is not handed the key `threads` keeps to it too."""
+    before = getattr(_this_thread, "share", 0)
+    cap_threads(count)
+    try:
+        yield
+    finally:
+        cap_threads(before)
 
 
 def thread_count(threads: int | None) -> int:

@@ -5,10 +5,12 @@ Every job has an empty cache of its own, and fills it.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,20 +28,32 @@ class Job:
     tokens: int
 
 
+def watch(process):
+    """The peak of the command and its job together, in MB. A job resets its own peak, so the end would not show it."""
+    peaks = {}
+    while process.poll() is None:
+        with suppress(OSError):
+            for pid in [process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]:
+                for size in re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                    peaks[pid] = max(peaks.get(pid, 0), int(size))
+        time.sleep(0.02)
+    return sum(peaks.values()) / 1024
+
+
 def run(python, path, preset, threads):
     with tempfile.TemporaryDirectory(prefix="tokexp-bench-") as folder:
         command = [python, "-m", "tokexp", *PRESETS[preset], "data=actions", f"data.path={path}", f"threads={threads}"]
         command += ["wandb.mode=disabled", f"hydra.run.dir={folder}/run"]
         environment = os.environ | {"TOKEXP_CACHE_DIR": f"{folder}/cache", "POLARS_MAX_THREADS": str(threads)}
         start = time.perf_counter()
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-            said = process.stderr.read().decode()
-            _, status, usage = os.wait4(process.pid, 0)  # its peak is that of the job's process, which is the largest
+        with Path(folder, "log").open("w") as log:
+            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            peak = watch(process)
         seconds = time.perf_counter() - start
-        if status:
-            sys.exit(said)
+        if process.returncode:
+            sys.exit(Path(folder, "log").read_text())
         tokens = json.loads(Path(folder, "run", "metrics.json").read_text())["test/tokens"]
-        return Job(seconds, usage.ru_maxrss / 1024, tokens)
+        return Job(seconds, peak, tokens)
 
 
 def beside_the_release(sets):

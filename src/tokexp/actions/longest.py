@@ -1,5 +1,6 @@
 """The longest chunk over every start position, which is what a model's budget of tokens must hold."""
 
+import logging
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,8 @@ from tokexp.analysis.evaluation import Metrics
 from tokexp.corpus import lengths_of
 from tokexp.parallel import map_blocks
 from tokexp.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 def longest_anywhere(
@@ -34,6 +37,10 @@ def longest_anywhere(
         starts = np.arange(steps)
     else:
         starts = _likeliest(cuts, tokens, max((data.side_sample or 0) // data.chunk, 1))
+        log.warning(
+            "length_max_any_start covers only the likeliest starts, and may be a few ids too low. "
+            "To try all, run `tokexp evaluate` on the finished run, with data.sample=null."
+        )
     blocks = Cuts.at(corpus.ends, starts, data.chunk).blocks(corpus.values.shape[1])
     found = map_blocks(
         partial(_longest, tokenizer, corpus, longest), blocks, settings.thread_count, "trying each start"

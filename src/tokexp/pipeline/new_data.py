@@ -22,7 +22,7 @@ from tokexp.sources.paths import PathSpec
 from tokexp.store.run import Run
 
 _TESTING_KEYS = ("data.test_sets", "data.parallel")
-_MEASURING_KEYS = ("data.path", "measures", "analysis.bias.scorer", "threads")
+_MEASURING_KEYS = ("data.path", "data.sample", "measures", "analysis.bias.scorer", "threads")
 
 
 def reading_keys(settings: Settings) -> list[str]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tokexp import limits, sources
 from tokexp import merges as merge_table
-from tokexp import sources
 from tokexp.bundle import Bundle
 from tokexp.corpus import Corpus, Split
 from tokexp.domain import Prepared, domain_of
@@ -57,7 +57,7 @@ def load_split(settings: Settings, inputs: Inputs, cache: Callable[[], Cache]) -
             names = enumerate(kept.part("reading").values["sets"])
             sets = {name: domain.unpack(kept.part(f"set{number}")) for number, name in names}
             return Split(domain.unpack(kept.part("train")), test, sets)
-        with _recorded_warnings() as records:
+        with _recorded_warnings() as records, limits.capped_threads(settings.thread_count):
             split = inputs.read(lambda: sources.load_split(settings.data, settings.seed))
             reading = Bundle({"warnings": [record.getMessage() for record in records], "sets": list(split.sets)})
         sides = {name: side for name, side in (("train", split.train), ("test", split.test)) if side is not None}

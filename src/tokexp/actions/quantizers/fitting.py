@@ -56,7 +56,7 @@ class _Fitting:
         frame, shown = frame_of(options, self.chunk, self.unit, self.dimensions), cuts
         if size := kind.sample_size(frame):
             shown = Cuts.of(self.episodes.ends, self.chunk, max(len(self.episodes.values) // size, 1))
-        with progress_bar("fitting the quantizer", None):
+        with progress_bar("fitting the quantizer", None), limits.capped_threads(self.threads):
             fitted = kind.fit(options, frame, partial(self.each_block, seen, shown, "fitting the quantizer"))
         transform = kind(options, frame, fitted)
         layout = Layout(options.layout, (self.chunk or 0) + transform.extra_rows, len(self.unit))

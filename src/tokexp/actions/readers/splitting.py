@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp import limits
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.corpus import Split, ends_of, lengths_of
 from tokexp.errors import InputError
+from tokexp.parallel import map_blocks
 from tokexp.sources.naming import Named
 from tokexp.sources.paths import PathSpec
 from tokexp.sources.splitting import held_out
@@ -18,6 +20,7 @@ from tokexp.sources.splitting import held_out
 logger = logging.getLogger(__name__)
 Steps = TypeVar("Steps", bound=Episodes | Cells)
 Part = TypeVar("Part")  # what one file holds
+_GROUP_BYTES = 2**24
 
 
 def split_episodes(corpus: Episodes | Cells, holdout: float, seed: int) -> Split:
@@ -60,13 +63,22 @@ def split_together(
 
 
 def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
-    lengths = lengths_of(corpus.ends)
-    # The first and the end row of each run of kept episodes. Whole runs are copied at the speed of memory.
-    runs = np.append(0, corpus.ends)[np.diff(keep, prepend=False, append=False)].reshape(-1, 2).tolist()
+    # The first and the end row of each run of kept episodes.
+    runs = np.append(0, corpus.ends)[np.diff(keep, prepend=False, append=False)].reshape(-1, 2)
     arrays = {name: getattr(corpus, name, None) for name in ("values", "observation", "state")}
-    kept: Any = {
-        name: np.concatenate([array[:0], *(array[first:end] for first, end in runs)])
-        for name, array in arrays.items()
-        if array is not None
-    }
-    return replace(corpus, ends=ends_of(lengths[keep]), **kept)
+    kept: Any = {name: _rows(array, runs) for name, array in arrays.items() if array is not None}
+    return replace(corpus, ends=ends_of(lengths_of(corpus.ends)[keep]), **kept)
+
+
+def _rows(array: NDArray[Any], runs: NDArray[np.int64]) -> NDArray[Any]:
+    """Side by side, since most of the time goes to the system for the new pages."""
+    places = np.append(0, np.cumsum(runs[:, 1] - runs[:, 0]))
+    kept = np.empty((places[-1], *array.shape[1:]), array.dtype)
+
+    def copy(group: NDArray[np.intp]) -> None:
+        for (first, end), place in zip(runs[group].tolist(), places[group].tolist(), strict=True):
+            kept[place : place + end - first] = array[first:end]
+
+    groups = np.array_split(np.arange(len(runs)), kept.nbytes // _GROUP_BYTES + 1)
+    list(map_blocks(copy, groups, limits.thread_count(None), "splitting the data"))
+    return kept
