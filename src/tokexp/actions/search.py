@@ -67,7 +67,7 @@ class ActionSearch:
         for retries in range(_MOST_RETRIES + 1):
             cells = self._cells.decode_cells(found, quantizer.layout.columns_of(chunks.active))
             held = quantizer.transform.changes_to_undo(quantizer.read(cells)[0] - levels, levels, residuals)
-            is_past = held.reshape(len(pending), -1).any(axis=1)
+            is_past = np.asarray(held.reshape(len(pending), -1).any(axis=1))
             for index, ids, is_refused in zip(pending, pieces(found.ids, found.ends), is_past, strict=True):
                 if not is_refused:
                     kept[index] = ids
