@@ -106,7 +106,8 @@ def test_how_sets_are_named(path, expected):
 
 
 def test_a_set_that_was_trained_on_gets_a_warning(caplog):
-    text_run("run", test_sets={"seen": "train/rus.txt"})
+    run = text_run("run", test_sets={"seen": "train/rus.txt"})
+    assert "rus.txt is read more than once" in run.warnings["test/tokens"]
     assert "rus.txt is read more than once" in caplog.text
 
 
@@ -129,6 +130,9 @@ def test_evaluate_gives_what_test_sets_would_and_changes_nothing(evaluate):
     assert evaluate("with", "test/*.txt") == expected
     evaluate("with", "test", "data.test_sets=null", "--out", "new/all.json")
     assert json.loads(Path("new/all.json").read_text()) == {k: v for k, v in expected.items() if k.startswith("test/")}
+    Path("test/zho.txt").write_text("猫\n")
+    assert evaluate("with", "test").keys() == expected.keys() - {"parity/gini", "parity/worst"}
+    evaluate("with", "test", "data.parallel=true", refused="not parallel")
     evaluate("run", "test", "--out", "run/metrics.json", refused="own record")
     evaluate("run", "test", "vocab_size=300", refused="vocab_size does not apply")
     assert before == {file: file.read_bytes() for file in run.folder.iterdir()}

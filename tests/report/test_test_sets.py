@@ -106,6 +106,14 @@ def test_a_run_shows_each_set_its_sources_and_its_rare_tokens(run):
     ]
 
 
+def test_tokens_that_split_a_character_are_shown_together(tmp_path):
+    (tmp_path / "a.txt").write_text("\\xe9 猫é")
+    keys = {"data": "text", "data.path": str(tmp_path / "a.txt"), "data.holdout": 0, "tokenizer": "none"}
+    pieces = titled(inside(run_here(tmp_path / "0", keys, number=0)), "A training sample").tokens
+    assert [text for _, text in pieces] == [*r"\xe9 ", "猫₃", "é₂"]
+    assert pieces[-1][0] == "195 169"
+
+
 def test_a_run_shows_each_warning_once(run, tmp_path):
     copy = variant(run, tmp_path / "0", metrics={f"sets/{name}/tokens_warning": "Odd." for name in ("eng", "zho")})
     (copy.folder / "job.log").write_text("Odd.\nFiles were skipped.\nFiles were skipped.\n")

@@ -24,7 +24,8 @@ def print_run(folder: Path) -> None:
     metrics, goal = run.metrics, run.settings.goal
     names = ["train/vocab_size", *_headline_names(metrics), "analysis/windowed", "analysis/filtered", "analysis/oov"]
     names += ["analysis/bias", "analysis/bias_reason", "train/seconds", "train/threads"]
-    for name in dict.fromkeys([*names, *run.directions, *_REFERENCES, *goal.metrics, *run.warnings]):
+    warned = {text: name for name, text in reversed(run.warnings.items())}.values()  # not again for each test set
+    for name in dict.fromkeys([*names, *run.directions, *_REFERENCES, *goal.metrics, *warned]):
         if metrics.get(name) is not None or name in (*goal.metrics, *run.warnings):
             warning = f"  warning: {run.warnings[name]}" if name in run.warnings else ""
             print(f"{name:<22} {_with_error(run, name) or 'no such metric'}{warning}")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tokexp.analysis.evaluation import SETS, Evaluation, Metrics
@@ -30,6 +30,10 @@ class Evaluated:
         ways = {"train": (domain.evaluate_training, split.train), "test": (domain.evaluate, split.test)}
         sides = {name: way(tokenizer, corpus, settings) for name, (way, corpus) in ways.items() if corpus is not None}
         return cls(sides, sets, fairness)
+
+    def with_parity_if_possible(self) -> Self:
+        lines = [evaluation.tally.lengths.total() for evaluation in self.sets.values()]
+        return replace(self, parity=_parity(self.sets)) if len(lines) > len(set(lines)) == 1 else self
 
     @property
     def metrics(self) -> Metrics:

@@ -25,6 +25,7 @@ from tokexp.pipeline.measures import Measuring
 from tokexp.pipeline.rare import rare_tokens
 from tokexp.pipeline.training import NO_STAGES, Trained, warn_of_size
 from tokexp.settings import Settings
+from tokexp.sources.loading import repeat_warning
 from tokexp.store.plan import Job
 from tokexp.store.writer import RunWriter
 from tokexp.tokenizer.base import Tokenizer
@@ -59,6 +60,8 @@ def run_job(job: Job) -> Metrics:
     tokenizer = trained.parts.build(trained.merges, settings.threads)
     warn_of_size(trained, tokenizer, settings)
     warnings = {f"{metric}_warning": text for metric, text in tokenizer.warnings(settings).items()}
+    if split.test is not None and (repeated := repeat_warning(settings.data)):
+        warnings["test/tokens_warning"] = repeated
     expects_window = settings.vocab_size is not None and not tokenizer.why_no_merges
     settings = settings.sized(tokenizer.vocab_size)
 

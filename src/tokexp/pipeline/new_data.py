@@ -38,12 +38,13 @@ def evaluate_run(run: Run, path: str, overrides: Mapping[str, Any]) -> Metrics:
     """What the run would have given for its held-out data, had `path` been its data.test_sets."""
     reading = reading_keys(run.settings)
     measuring = {key: value for key, value in overrides.items() if key not in (*reading, *_TESTING_KEYS)}
-    trained_with = amend(run.settings, measuring, [])
+    trained_with = amend(run.sized_settings, measuring, [])
     groups = tuple(f"{name}." for name in trained_with.measure_names)
     if unknown := [key for key in measuring if key not in _MEASURING_KEYS and not key.startswith(groups)]:
         allowed = ", ".join([*reading, *_TESTING_KEYS, *_MEASURING_KEYS])
         raise InputError(f"{unknown[0]} does not apply to a finished run. These do: {allowed}, and a measure's keys.")
-    settings = amend(trained_with, {key: overrides[key] for key in (*reading, "data.parallel") if key in overrides}, [])
+    given = {key: overrides[key] for key in (*reading, "data.parallel") if key in overrides}
+    settings = amend(trained_with, {"data.parallel": False} | given, [])
     if overrides:
         require_known_keys(settings)
     for name in settings.measure_names:
@@ -57,15 +58,14 @@ def evaluate_run(run: Run, path: str, overrides: Mapping[str, Any]) -> Metrics:
 
     warn_of_skipped([path], data)
     sets = {name: read(files) for name, files in _sets(path, overrides, data).items()}
-    if len(sets) < 2 and "data.parallel" not in overrides:
-        settings = amend(settings, {"data.parallel": False}, [])
     test = read(path)
-    metrics = Evaluated.of(tokenizer, Split(None, test, sets), settings).metrics
+    evaluated = Evaluated.of(tokenizer, Split(None, test, sets), settings)
+    if run.settings.data.parallel and "data.parallel" not in given:  # which was said of other sets
+        evaluated = evaluated.with_parity_if_possible()
+    metrics = evaluated.metrics
     if settings.measure_names:
-        split = Split(_for_measures(training, settings), test, sets)
-        metrics |= Measuring(tokenizer, run.merges, split, settings, Cache(False, None, None, lambda: None)).run_all(
-            None
-        )
+        split, no_cache = Split(_for_measures(training, settings), test, sets), Cache(False, None, None)
+        metrics |= Measuring(tokenizer, run.merges, split, settings, no_cache).run_all(None)
     return metrics
 
 

@@ -35,7 +35,7 @@ class Panel:
     figure: dict[str, Any] | None = None  # as plotly.js takes it
     table: Table | None = None
     cards: Sequence[Card] = ()
-    tokens: Sequence[tuple[int, str]] = ()  # running text, as (id, text)
+    tokens: Sequence[tuple[int | str, str]] = ()  # running text, as (ids, text)
     width: Literal["third", "half", "full"] = "half"
 
 

@@ -26,7 +26,8 @@ def load_split(data: DataSettings, seed: int) -> Split:
     domain = domain_of(data)
     if data.is_generated:
         return domain.generated_split(data, seed)
-    _warn_of_repeats(data)
+    if warning := repeat_warning(data):
+        logger.warning("%s", warning)
     warn_of_skipped([data.path, data.test_path, data.test_sets], data)
     if data.has_test_files:
         return domain.read_split(_path(data), data.test_path, named_sets(data.test_sets, data), data)
@@ -96,14 +97,17 @@ def _path(data: DataSettings) -> PathSpec:
     return data.path
 
 
-def _warn_of_repeats(data: DataSettings) -> None:
+def repeat_warning(data: DataSettings) -> str | None:
     """Held-out figures of data that was also trained on look better than they are."""
+    if data.is_generated:
+        return None
     paths = [_path(data)] if data.test_path is None else [_path(data), data.test_path]
     counts = Counter(file.resolve() for path in paths for file in input_paths(path, data))
     in_sets = {file.resolve() for files in named_sets(data.test_sets, data).values() for file in files}
     counts.update(in_sets and in_sets & {file.resolve() for file in input_paths(_path(data), data)})
     if (data.has_test_files or data.holdout > 0) and (twice := [file for file in counts if counts[file] > 1]):
-        logger.warning(
+        return (
             f"{twice[0]} is read more than once, so held-out data may have been trained on. "
             "Let data.path and the test data name each file once."
         )
+    return None

@@ -20,7 +20,8 @@ _PATH = re.compile(r"/\S+")  # a cause may name files that have moved since
 
 
 def is_result(metric: str) -> bool:
-    return "seconds" not in metric and not metric.endswith("_mb") and metric not in _CIRCUMSTANCES
+    """A warning is none: it may name a file that has moved since, or be worded anew."""
+    return "seconds" not in metric and not metric.endswith(("_mb", "_warning")) and metric not in _CIRCUMSTANCES
 
 
 def first_difference(old: Run, new: Run) -> str | None:

@@ -9,7 +9,7 @@ from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripEr
 from tokexp.corpus import IdSequences
 from tokexp.settings import Settings
 from tokexp.text.corpus import Documents, TextBlock
-from tokexp.text.spelling import readable
+from tokexp.text.spelling import MAX_READABLE, readable
 from tokexp.text.tokenizer import TextTokenizer
 from tokexp.tokenizer.base import Tokenizer
 
@@ -73,4 +73,10 @@ def _check_round_trip(decoded: TextBlock, promised: TextBlock, documents_before:
 
 def _illustrate(tokenizer: TextTokenizer, ids: list[int]) -> dict[str, Any]:
     tokens = tokenizer.token_bytes()
-    return {"text": [{"id": token, "text": readable(tokens[token])} for token in ids]}
+    return {"text": [{"id": token, "text": readable(tokens[token]), **_exactly(tokens[token])} for token in ids]}
+
+
+def _exactly(token: bytes) -> dict[str, str]:
+    """For a token with a part of a character, whose escapes could also be the text's own."""
+    is_partial = token.decode(errors="ignore").encode() != token
+    return {"hex": token.hex()} if is_partial and len(token) <= MAX_READABLE else {}

@@ -1,5 +1,6 @@
 """How the report shows text."""
 
+import codecs
 from typing import Any
 
 from tokexp.analysis.evaluation import SETS
@@ -12,6 +13,7 @@ MAX_TOKENS = 1000
 MAX_SAMPLED_SETS = 48
 _SET_TOKENS = 60
 MAX_UNKNOWN_SHARE = 0.01
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _WHITESPACE_LOSERS = ("characters", "words")  # atomizers
 
 
@@ -48,17 +50,31 @@ def _is_foreign(job: Job) -> bool:
 
 
 def _sample_panels(job: Job) -> list[Panel]:
-    tokens = _tokens(job.run.sample, MAX_TOKENS)
-    note = "The colour changes with each token; point at one for its id. Parts of a character show as \\x escapes."
-    split = "held-out" if job.split == "test" else "training"
-    panels = [Panel(f"A {split} sample, by token", note, tokens=tokens, width="full")] if tokens else []
-    for name, sample in list(job.run.sample.get(SETS, {}).items())[:MAX_SAMPLED_SETS]:
+    note = (
+        "The colour changes with each token; point at one for its id. "
+        "Tokens that split a character share a colour, and a small number counts them."
+    )
+    if not (sets := job.run.sample.get(SETS)):
+        split, tokens = "held-out" if job.split == "test" else "training", _tokens(job.run.sample, MAX_TOKENS)
+        return [Panel(f"A {split} sample, by token", note, tokens=tokens, width="full")] if tokens else []
+    panels = [Panel("A sample of each test set, by token", note, width="full")]
+    for name, sample in list(sets.items())[:MAX_SAMPLED_SETS]:
         panels.append(Panel(f"The start of {name}", tokens=_tokens(sample, _SET_TOKENS), width="third"))
     return panels
 
 
-def _tokens(sample: dict[str, Any], limit: int) -> list[tuple[int, str]]:
-    return [(int(token["id"]), visible(token["text"])) for token in sample.get("text", [])[:limit]]
+def _tokens(sample: dict[str, Any], limit: int) -> list[tuple[str, str]]:
+    """Shown apart, the bytes of a character would leave most scripts unreadable."""
+    pieces, ids, held = [], [], b""
+    for token in sample.get("text", []):
+        ids.append(str(int(token["id"])))
+        held += bytes.fromhex(token["hex"]) if "hex" in token else token["text"].encode(errors="replace")
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        text = decoder.decode(held)
+        if not decoder.getstate()[0]:
+            pieces.append((" ".join(ids), visible(text) + str(len(ids)).translate(_SUBSCRIPTS) * (len(ids) > 1)))
+            ids, held = [], b""
+    return pieces[:limit]
 
 
 VIEW = View(

@@ -7,6 +7,7 @@ from tokexp.errors import InputError
 from tokexp.merges import MergeTable
 
 MAX_ID = 2 * limits.MAX_VOCAB_SIZE  # the largest vocabulary and the largest window
+MAX_READABLE = 256  # bytes of a token that are shown
 
 
 def spell(known: Sequence[bytes], merges: MergeTable) -> list[bytes]:
@@ -35,7 +36,7 @@ def spell(known: Sequence[bytes], merges: MergeTable) -> list[bytes]:
     return spelled
 
 
-def readable(token: bytes, most: int = 256) -> str:
+def readable(token: bytes, most: int = MAX_READABLE) -> str:
     """Bytes that are not whole UTF-8 show as escapes, such as \\xe2\\x80."""
     text = token[:most].decode(errors="backslashreplace")
     return text if len(token) <= most else f"{text} … ({len(token)} bytes in all)"

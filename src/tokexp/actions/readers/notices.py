@@ -20,7 +20,8 @@ def warn_of_unread_settings(path: object, readers: Mapping[Path, ReaderEntry], d
     kinds = {reader.name: reader for reader in readers.values()}.values()
     read = {name for reader in kinds for name in reader.selectors if name != "key" or reads_key(reader, data)}
     if unread := [f"data.{name}" for name in SELECTORS if getattr(data, name) is not None and name not in read]:
-        logger.warning(f"Reading {path} makes no use of {' or '.join(unread)}: the values are taken without it.")
+        named = ", ".join(map(str, path)) if isinstance(path, list) else path
+        logger.warning(f"Reading {named} makes no use of {' or '.join(unread)}: the values are taken without it.")
     whole = [str(file) for file, reader in readers.items() if "split" not in reader.selectors]
     if data.split is not None and "split" in read and whole:
         logger.warning(f"Despite data.split, these are read whole, since they have no splits: {listing(whole, 3)}.")
