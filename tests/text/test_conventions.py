@@ -36,7 +36,7 @@ def test_a_normalizer_is_the_same_as_normal_text(form, options):
     assert tokenizer.encode_batch(TEXTS) == list(map(tokenizer.encode, TEXTS)) == plain.encode_batch(texts)
 
 
-def test_a_run_counts_the_bytes_before_normalising_and_warns_of_a_special_token_in_the_text(tmp_path):
+def test_a_run_counts_the_bytes_before_normalising_and_warns_of_a_special_token_in_the_text(tmp_path, caplog):
     (tmp_path / "text.txt").write_text("ａｂ<e>\n" * 10)
     keys = {"data": "text", "data.path": str(tmp_path / "text.txt"), "data.holdout": 0, "vocab_size": 257}
     keys |= {"tokenizer.normalizer": "nfkc", "tokenizer.special_tokens": ["<e>"], "tokenizer.eos": "<e>"}
@@ -44,6 +44,7 @@ def test_a_run_counts_the_bytes_before_normalising_and_warns_of_a_special_token_
     assert (run.metrics["train/bytes"], run.metrics["train/tokens"]) == (100, 60)
     assert (run.tokenizer().encode("ａ"), run.tokenizer().eos_id) == ([97], 256)
     assert "holds the special token <e>" in run.warnings["train/tokens"]
+    assert caplog.text.count("holds the special token") == 1
     assert (
         run_here(tmp_path / "other", keys | {"tokenizer.special_tokens": ["<x>"], "tokenizer.eos": None}).warnings == {}
     )

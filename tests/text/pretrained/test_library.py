@@ -33,7 +33,6 @@ def adding(token):
         (lambda: train_peer(split(" ", "removed"), level()), "Split with the behavior Removed"),
         (lambda: train_peer(pre_tokenizers.Digits(), level(add_prefix_space=True)), "add_prefix_space after"),
         (lambda: train_peer(split(tokenizers.Regex("^a")), level()), "engines differ"),
-        (lambda: train_peer(all_bytes=False, unk_token="<|end|>"), "an unknown token"),
         (lambda: adding(tokenizers.AddedToken("arm", single_word=True)), "single_word"),
     ],
 )
@@ -72,7 +71,7 @@ def test_a_sentencepiece_model_gives_its_own_ids_under_any_name(tmp_path, option
     with pytest.raises(InputError, match="not in the vocabulary"):
         tokenizer.decode([len(peer) + 1])
     (tmp_path / "vocabulary").write_bytes((tmp_path / "vocabulary").read_bytes()[:200])
-    with pytest.raises(InputError, match=r"vocabulary: Cannot read .* SentencePiece model"):
+    with pytest.raises(InputError, match=r"Cannot read tokenizer\.path as a SentencePiece model"):
         load(tmp_path / "vocabulary")
 
 
@@ -91,6 +90,11 @@ def test_a_run_keeps_the_file_whole_counts_its_unknown_tokens_and_reports_why_it
         assert "WordPiece" in run.metrics["analysis/bias_reason"]
     assert main.run(["report", str(cold.folder), "--out", str(tmp_path / "page.html")]) == 0
     assert "There is no extraction: its model is WordPiece" in (tmp_path / "page.html").read_text()
+
+
+def test_a_file_that_its_library_refuses_is_an_input_error(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot read tokenizer\.path as a tokenizer\.json"):
+        load(saved(train_peer(), tmp_path, lambda file: file["model"].update(type="WordPiece")))
 
 
 def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):

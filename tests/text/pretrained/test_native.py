@@ -228,7 +228,6 @@ def test_a_tiktoken_file_takes_its_pattern_from_the_settings(tmp_path, caplog):
         ("vocab", {"a": 1, "b": 1}, "share the id 1"),
         ("vocab", {"a": 10**12}, "outside 0 to"),
         ("vocab", [], "is not a tokenizer"),
-        ("type", "WordPiece", "Cannot read the file"),
     ],
 )
 def test_a_damaged_model_is_refused_with_the_cause(tmp_path, key, value, message):

@@ -98,12 +98,7 @@ def _atomize_foreign(file: ForeignFile, options: PretrainedOptions, settings: Se
     def refuse(merges: Merges) -> NoReturn:
         raise InputError(f"{options.path} cannot be extended: {file.reason}. Give a byte-level BPE tokenizer.")
 
-    conventions = Conventions.of(settings)
-    try:
-        open_foreign(file, conventions)
-    except InputError as error:
-        raise InputError(f"{options.path}: {error}") from None
-    values = {"library": file.library, "reason": file.reason, **conventions.model_dump()}
+    values = {"library": file.library, "reason": file.reason, **Conventions.of(settings).model_dump()}
     alphabet = Bundle(values, {"file": np.frombuffer(file.content, np.uint8)})
     return Atomized(alphabet, min(BYTES, settings.cutoff), ImportedText(np.empty((0, 3), np.int64), 0, [], refuse))
 

@@ -11,7 +11,7 @@ from tokexp.errors import InputError
 from tokexp.text.options import GPT2_PATTERN, Normalizer
 from tokexp.text.patterns.names import GPT2_PATTERNS
 from tokexp.text.patterns.portable import portable
-from tokexp.text.pretrained.spec import UTF8_BYTES, AddedToken, ForeignFile, PretrainedFile, Reading, check_ids
+from tokexp.text.pretrained.spec import AddedToken, ForeignFile, PretrainedFile, Reading, check_ids
 from tokexp.tokenizer.byte_level import from_visible
 
 
@@ -107,8 +107,6 @@ def _natively(file: _TokenizerJson, normalizer: Normalizer | None, left_out: lis
     )
     read = _resolve(vocabulary, model.merges, reading, left_out)
     _check_added(reading.added, vocabulary, read)
-    if model.unk_token in vocabulary and not {bytes([value]) for value in UTF8_BYTES} <= set(read.tokens.values()):
-        raise _NotNative("it has an unknown token for the bytes that it lacks")
     return read
 
 

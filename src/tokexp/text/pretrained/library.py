@@ -34,10 +34,10 @@ class LibraryTokenizer(TextTokenizer):
         self.file, self.why_no_merges = file, file.reason
         names, spellings, self.own_special, self.unknown_id = self._read_vocabulary()
         if not names:
-            raise InputError("Its vocabulary is empty. Check the tokenizer's file.")
+            raise InputError("The vocabulary of tokenizer.path is empty. Check the file.")
         check_ids(names)
         if twice := names.keys() & conventions.special_tokens:
-            raise InputError(f"The vocabulary already has {min(twice)!r}. Take it out of tokenizer.special_tokens.")
+            raise InputError(f"tokenizer.path already has {min(twice)!r}. Take it out of tokenizer.special_tokens.")
         self.file_size = max(names.values()) + 1
         special = self.own_special | conventions.ids_from(self.file_size)
         super().__init__(WHITESPACE, spellings, MergeTable.empty(), special)
@@ -113,7 +113,7 @@ class LibraryTokenizer(TextTokenizer):
 class HuggingFaceTokenizer(LibraryTokenizer):
     def _load(self) -> Any:
         tokenizers = import_extra("tokenizers", "tokenizers", f"This tokenizer is not native ({self.file.reason}), and")
-        with reading("the file", "a tokenizer.json"):
+        with reading("tokenizer.path", "a tokenizer.json"):
             library = tokenizers.Tokenizer.from_buffer(self.file.content)
         library.no_truncation()
         library.no_padding()
@@ -143,7 +143,7 @@ class HuggingFaceTokenizer(LibraryTokenizer):
 class SentencePieceTokenizer(LibraryTokenizer):
     def _load(self) -> Any:
         sentencepiece = import_extra("sentencepiece", "sentencepiece", "A SentencePiece model")
-        with reading("the file", "a SentencePiece model"):
+        with reading("tokenizer.path", "a SentencePiece model"):
             return sentencepiece.SentencePieceProcessor(model_proto=self.file.content)
 
     def _read_vocabulary(self) -> tuple[dict[str, int], dict[int, bytes], dict[str, int], int | None]:

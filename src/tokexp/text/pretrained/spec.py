@@ -17,7 +17,6 @@ from tokexp.text.options import Normalizer
 from tokexp.text.spelling import MAX_ID
 
 EXTENSION_STAGE = "extension"  # its rules are learned on top of the file's
-UTF8_BYTES = frozenset(range(0xF5)) - {0xC0, 0xC1}
 # Unicode's White_Space, which is what an added token strips. Python's own set is larger.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 

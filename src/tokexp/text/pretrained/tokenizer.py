@@ -18,8 +18,10 @@ from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.families.byte import BYTES, ByteTokenizer
 from tokexp.text.normalizing import normalize_block
 from tokexp.text.patterns.pretokenizer import Pretokenizer
-from tokexp.text.pretrained.spec import EXTENSION_STAGE, UTF8_BYTES, AddedToken, AddedTokenFinder, Reading
+from tokexp.text.pretrained.spec import EXTENSION_STAGE, AddedToken, AddedTokenFinder, Reading
 from tokexp.text.spelling import readable, spell
+
+_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 
 class Stored(BaseModel):
@@ -145,7 +147,7 @@ class PretrainedTokenizer(ByteTokenizer):
 
     def _require_known_bytes(self, data: bytes) -> None:
         for value in self.missing_bytes:
-            if value in UTF8_BYTES and (at := data.find(value)) >= 0:
+            if value not in _NOT_IN_UTF8 and (at := data.find(value)) >= 0:
                 raise InputError(
                     f"The pretrained vocabulary has no token for the byte 0x{value:02x}, which this text holds: "
                     f"{data[max(at - 20, 0) : at + 20]!r}. Remove it from the text, or use a tokenizer with all bytes."
