@@ -29,7 +29,10 @@ class Evaluated:
         fairness = _parity(sets) if settings.data.parallel else {}
         ways = {"train": (domain.evaluate_training, split.train), "test": (domain.evaluate, split.test)}
         sides = {name: way(tokenizer, corpus, settings) for name, (way, corpus) in ways.items() if corpus is not None}
-        return cls(sides, sets, fairness)
+        evaluated = cls(sides, sets, fairness)
+        for warning in dict.fromkeys(text for name, text in evaluated.metrics.items() if name.endswith("_warning")):
+            log.warning("%s", warning)
+        return evaluated
 
     def with_parity_if_possible(self) -> Self:
         lines = [evaluation.tally.lengths.total() for evaluation in self.sets.values()]

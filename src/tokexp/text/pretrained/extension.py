@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
+from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences, train_adjacent
 from tokexp.stages.base import Stage, StageInput, StageResult
 from tokexp.stages.imported import ImportedRules
@@ -42,4 +44,9 @@ def _run(given: StageInput[ImportedText]) -> StageResult:
     return replace(result, merges=result.merges.with_columns(pl.col("token", "left", "right").replace(ids)))
 
 
-EXTENSION = Stage(_run, accepts=ImportedText, continues=True)
+def _check(settings: Settings) -> None:
+    if settings.tokenizer.stages[0] == EXTENSION_STAGE:
+        raise InputError(f"In tokenizer={settings.tokenizer.choice}, the stage extension must follow imported.")
+
+
+EXTENSION = Stage(_run, check=_check, accepts=ImportedText, continues=True)
