@@ -150,7 +150,7 @@ class Domain(ABC, Generic[Data]):
         return corpus
 
     @abstractmethod
-    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None, measured: Metrics) -> None:
         """`path` is a file if its suffix names a format, and else a folder for transformers."""
 
     @property

@@ -13,12 +13,22 @@ import tokexp
 STEPS, CHUNKS = 30, 64
 
 
+def command(*arguments):
+    subprocess.run(["tokexp", *arguments], check=True, stdout=subprocess.DEVNULL)
+
+
+def write_stats(path, dataset, moves):
+    """As LeRobot keeps them for relative actions."""
+    rows = moves.reshape(-1, moves.shape[-1]).astype(np.float64)
+    low, high = np.quantile(rows, [0.01, 0.99], axis=0)
+    own = {"mean": rows.mean(axis=0), "std": rows.std(axis=0), "q01": low, "q99": high}
+    every = json.loads((dataset / "meta/stats.json").read_text())
+    path.write_text(json.dumps(every | {"action": {name: values.tolist() for name, values in own.items()}}))
+
+
 def prepare(name, dataset, overrides, normalization):
     common = ["data=actions", f"data.path='{dataset}'", f"data.chunk={STEPS}", "wandb.mode=disabled"]
-    stats = ["--stats", dataset / "meta/stats.json", "--normalization", normalization]
-    for arguments in ([*overrides, *common, f"hydra.run.dir={name}_run"], ["export", f"{name}_run", name, *stats]):
-        subprocess.run(["tokexp", *arguments], check=True, stdout=subprocess.DEVNULL)
-
+    command(*overrides, *common, f"hydra.run.dir={name}_run")
     tokenizer = tokexp.load(f"{name}_run")
     dimensions = tokenizer.quantizer.dimensions
     table = pl.read_parquet(dataset / "data/**/*.parquet").sort("index")
@@ -28,11 +38,16 @@ def prepare(name, dataset, overrides, normalization):
     chunks, states = actions[starts[:, None] + np.arange(STEPS)], states[starts]
     context = states if dimensions.takes_state else None
     ids = tokenizer.encode_batch(chunks, context=context)
+    subtracted, stats = states * ~dimensions.absolute, dataset / "meta/stats.json"
+    if dimensions.takes_state:
+        write_stats(stats := Path(f"{name}_stats.json"), dataset, chunks - subtracted[:, None])
+    command("export", f"{name}_run", name, "--stats", stats, "--normalization", normalization)
     np.savez(
         name,
         chunks=chunks,
         states=states,
-        subtracted=states * ~dimensions.absolute,
+        subtracted=subtracted,
+        stats=stats.read_text(),
         ids=json.dumps(ids),
         decoded=tokenizer.decode_batch(ids, context=context),
         unit=tokenizer.quantizer.unit,

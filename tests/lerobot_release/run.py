@@ -59,10 +59,12 @@ def taught(batch):
     return [(LAST_ID - tokens[mask]).tolist() for tokens, mask in pairs]
 
 
-def check(name, dataset, stats):
+def check(name, dataset):
     case = dict(np.load(f"{name}.npz"))
     ids, config = json.loads(str(case["ids"])), config_for(case, name, dataset)
     count, steps, width = case["chunks"].shape
+    every = json.loads(str(case["stats"]))
+    stats = {key: {kind: torch.tensor(value) for kind, value in every[key].items()} for key in (ACTION, OBS_STATE)}
     before, after = make_pre_post_processors(config, dataset_stats=stats)
     with mock.patch.object(modeling_pi0_fast, "PI0FastPytorch"):
         policy = modeling_pi0_fast.PI0FastPolicy(config)
@@ -113,9 +115,7 @@ def main(dataset):
     logging.getLogger("tokexp").setLevel(logging.ERROR)
     print(*(f"{name} {importlib.metadata.version(name)}" for name in ("lerobot", "transformers", "torch")), sep=", ")
     write_text_tokenizer()
-    every = json.loads((dataset / "meta/stats.json").read_text())
-    stats = {key: {name: torch.tensor(value) for name, value in every[key].items()} for key in (ACTION, OBS_STATE)}
-    shown = {name: check(name, dataset, stats) for name in ("plain", "relative", "compact")}
+    shown = {name: check(name, dataset) for name in ("plain", "relative", "compact")}
     check_fine_tuning("plain", "relative", shown["relative"], dataset)
 
 

@@ -24,7 +24,7 @@ from tokexp.actions.readers.numpy_files import read_cells
 from tokexp.actions.readers.splitting import select, split_episodes, split_together
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds
-from tokexp.analysis.evaluation import Evaluation
+from tokexp.analysis.evaluation import Evaluation, Metrics
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, Split, starts_of
@@ -94,11 +94,11 @@ class _StepDomain(Domain[Steps]):
                 return replace(corpus, values=padded)
         return corpus
 
-    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None, measured: Metrics) -> None:
         from tokexp.actions.export import export_processor
 
         stats, method = (normalization.stats, normalization.method) if normalization else (None, None)
-        export_processor(tokenizer, path, stats, method)
+        export_processor(tokenizer, path, stats, method, metrics=measured)
 
 
 class ActionDomain(_StepDomain[Episodes]):

@@ -12,6 +12,7 @@ from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.longest import longest_anywhere
 from tokexp.actions.options import StepData
 from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, cells_at
+from tokexp.actions.quantizers.ranges import beyond_range
 from tokexp.actions.robustness import robustness
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
@@ -75,6 +76,7 @@ def evaluate_actions(
         metrics |= whole_errors.overall("whole_")
     metrics |= robustness(tokenizer, episodes, tally.counts)
     if not is_training:
+        metrics |= beyond_range(episodes, quantizer.dimensions, quantizer.chunk, quantizer.transform.uses_context)
         metrics |= longest_anywhere(tokenizer, episodes, cuts, tokens, settings)
     sample = _sample(tokenizer.cells, tally, episodes.names, quantizer.width)
     return Evaluation(tally, metrics, sample | {"trajectory": _opening(tokenizer, episodes)})

@@ -87,7 +87,7 @@ class Text(Domain[Documents]):
     def places(self, tokenizer: Tokenizer, corpus: Documents, settings: Settings) -> PlacedIds:
         return place_ids(tokenizer, corpus)
 
-    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None) -> None:
+    def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None, measured: object) -> None:
         from tokexp.text.export import export_tokenizer
 
         if normalization:

@@ -13,7 +13,7 @@ import pytest
 import tokexp
 from support import command
 from support.actions import CHUNK, walks
-from support.processors import CASES, QUICK, STATE, WIDTH, Caller, case_of, exported, train_case
+from support.processors import ANGLE, CASES, QUICK, STATE, WIDTH, Caller, case_of, exported, robot, train_case
 from tokexp.actions.export import export_processor
 from tokexp.actions.export.processor import CONFIG, FILES, TokexpActionProcessor
 from tokexp.actions.export.source import joined_source
@@ -106,6 +106,39 @@ def test_the_command_takes_a_folder_and_statistics(tmp_path):
     command.tokexp(*arguments, "--normalization", "quantile", cwd=tmp_path)
     processor = TokexpActionProcessor.from_pretrained(tmp_path / "out")
     assert processor(caller.normalize(chunks)) == run.tokenizer().encode_batch(chunks)
+
+
+@pytest.mark.parametrize("context", ["none", "state"])
+def test_held_out_motion_beyond_the_training_range_is_not_repaired(context, tmp_path):
+    actions = np.array(walks(0, 4, 40))
+    held = 2 * actions
+    for name, episodes in (("train", actions), ("test", held)):
+        rows = episodes.reshape(-1, 3)
+        np.savez(tmp_path / name, actions=rows, state=rows + 1, episode_ends=np.arange(1, 5) * 40)
+    keys = {"data": "actions", "data.path": f"{tmp_path}/train.npz", "data.test_path": f"{tmp_path}/test.npz"}
+    keys |= {"data.chunk": CHUNK, "data.context": context, "tokenizer": "none", "wandb.mode": "disabled"}
+    run = command.run_here(tmp_path / "run", keys)
+    chunks = np.concatenate([held[:, start : start + CHUNK] for start in range(40 - CHUNK + 1)])
+    moves = chunks - (chunks[:, :1] + 1) * (context == "state")
+    repairs = []
+    for metrics in (None, run.metrics):
+        export_processor(run.tokenizer(), tmp_path / "out", metrics=metrics)
+        processor = TokexpActionProcessor.from_pretrained(tmp_path / "out")
+        decoded = processor.decode(processor(moves))
+        repairs.append(processor.repairs)
+    assert repairs[0] > 0 == repairs[1] and np.abs((decoded - moves) / run.tokenizer().quantizer.unit).max() <= 0.02001
+    low, high = processor._range
+    beyond = np.maximum(moves - high, low - moves).max(axis=(0, 1)).clip(min=0)
+    np.testing.assert_allclose([run.metrics[f"test/beyond_range_units_dim_{one}"] for one in range(3)], beyond)
+
+
+def test_the_range_of_an_angle_less_the_state_goes_the_shortest_way():
+    actions, states = robot()
+    ahead = np.minimum(np.arange(40)[:, None] + np.arange(CHUNK), 39)
+    moves = np.angle(np.exp(1j * (actions[:, ahead, ANGLE] - states[:, :, None, ANGLE])))
+    assert np.ptp(actions[:, :, ANGLE]) > 6
+    found = case_of("delta").tokenizer.quantizer.dimensions.move_range[:, ANGLE]
+    np.testing.assert_allclose(found, [moves.min(), moves.max()])
 
 
 def test_only_an_earlier_export_is_replaced(tmp_path):

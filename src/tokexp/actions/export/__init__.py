@@ -5,6 +5,7 @@ Exported folders import `NativeCodec` and `fitted_files` from here, so their arg
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,13 @@ def export_processor(
     folder: str | os.PathLike[str],
     stats: str | os.PathLike[str] | None = None,
     normalization: str | None = None,
+    *,
+    metrics: Mapping[str, Any] | None = None,
 ) -> None:
-    """`stats` is the file by which the caller normalises, and `normalization` "quantile" or "mean_std"."""
+    """`stats` is the file by which the caller normalises, and `normalization` "quantile" or "mean_std".
+
+    With the `metrics` of its run, the processor also leaves the motion of the held-out episodes as it is.
+    """
     if not isinstance(tokenizer, ActionTokenizer):
         raise InputError("Only a tokenizer of real-valued actions becomes a processor. Use this one with tokexp.load.")
     if normalization not in ([None] if stats is None else FIELDS):
@@ -39,7 +45,8 @@ def export_processor(
     scaling = None
     if stats is not None and normalization is not None:
         scaling = read_scaling(Path(stats).expanduser(), normalization, tokenizer.quantizer.width)
-    processor = TokexpActionProcessor(export_files(tokenizer, scaling, normalization))
+    beyond = [(metrics or {}).get(f"test/beyond_range_units_dim_{one}", 0) for one in range(tokenizer.quantizer.width)]
+    processor = TokexpActionProcessor(export_files(tokenizer, scaling, normalization, np.array(beyond, np.float64)))
     try:
         processor.save_pretrained(folder)
     except OSError as error:
@@ -81,4 +88,4 @@ def fitted_files(
         options["scale"] = scale
     tokenizer = train(chunks.astype(np.float64), vocab_size=vocab_size, chunk=steps, context="none", **options)
     assert isinstance(tokenizer, ActionTokenizer)
-    return export_files(tokenizer, None, None)
+    return export_files(tokenizer, None, None, np.zeros(width))

@@ -43,14 +43,17 @@ MARGIN = 0.25  # in normalised units: the least by which whole ids may decode pa
 _RULE = ("token", "left", "right", "offset")
 
 
-def export_files(tokenizer: ActionTokenizer, scaling: Floats | None, method: str | None) -> dict[str, bytes]:
-    """`scaling` is the caller's shift and spread, by `method`."""
+def export_files(
+    tokenizer: ActionTokenizer, scaling: Floats | None, method: str | None, beyond: Floats
+) -> dict[str, bytes]:
+    """`scaling` is the caller's shift and spread, by `method`. Held-out actions went `beyond` the training range."""
     quantizer, width = tokenizer.quantizer, tokenizer.quantizer.width
     parts, steps, is_relative = _parts(tokenizer).to_bundle(), _steps(quantizer), _relative_dims(quantizer)
     transform = _TRANSFORMS.get(type(quantizer.transform), "other")
     if transform == "other":
         log.warning("With quantizer=%s, the folder needs tokexp and that plug-in to decode.", quantizer.settings.name)
     arrays = parts.arrays | _ids_arrays(tokenizer, steps) | _values_arrays(quantizer, steps, is_relative)
+    arrays["margin"] += beyond  # a policy learns from those episodes too
     arrays["scaling"] = np.repeat([[0.0], [1.0]], width, axis=1) if scaling is None else scaling
     if scaling is not None:
         _warn_of_strange_stats(scaling[0, :width], arrays["range"], quantizer.unit)

@@ -1,6 +1,6 @@
 """What the training episodes say of each dimension: its unit, its usual value, its range and its kind."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import limits
-from tokexp.actions.corpus import Episodes, to_width
+from tokexp.actions.corpus import Episodes
 from tokexp.actions.options import ActionData, QuantizerOptions
 from tokexp.actions.quantizers.chunks import Floats, require_state
 from tokexp.actions.quantizers.dimensions import NO_CONTEXT, TURN
+from tokexp.actions.quantizers.ranges import move_range
 from tokexp.actions.readers.selection import index_of
-from tokexp.corpus import lengths_of, starts_of
+from tokexp.corpus import starts_of
 from tokexp.errors import InputError
 from tokexp.parallel import map_blocks
 
@@ -110,9 +111,7 @@ def describe(
     extent, moves = np.array([spread.low, spread.high]), None
     if data.takes_state:
         require_state(episodes, data.context, absolute)
-        moves = _extent(_moves_from_state(batch, data.chunk) for batch in episodes.batches())
-        moves[:, angles] = [[-np.pi], [np.pi]]
-        moves = np.where(absolute, extent, np.nan_to_num(moves))
+        moves = np.where(absolute, extent, np.nan_to_num(move_range(episodes, data.chunk, angles)))
     return {
         "context": data.context,
         "absolute": np.flatnonzero(absolute).tolist(),
@@ -125,12 +124,6 @@ def describe(
 
 def _indices(key: str, dimensions: Sequence[int | str], episodes: Episodes) -> list[int]:
     return sorted({index_of(one, key, "the data", episodes.values.shape[1], episodes.names) for one in dimensions})
-
-
-def _extent(parts: Iterable[NDArray[Any]]) -> Floats:
-    """[2, D]: the least and the greatest of all rows, or NaN."""
-    columns = np.ascontiguousarray(np.concatenate(list(parts)).T)
-    return np.array([np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)], np.float64)
 
 
 def distinct_values(episodes: Episodes, dimension: int, most: int) -> Floats | None:
@@ -162,18 +155,3 @@ def _turn_start(dimension: int, low: float, high: float) -> float:
         )
     usual = (start for start in (-np.pi, 0.0) if start - TURN_SLACK <= low and high <= start + TURN + TURN_SLACK)
     return next(usual, (low + high - TURN) / 2)
-
-
-def _moves_from_state(episodes: Episodes, chunk: int | None) -> Floats:
-    """[2, D]: the least and the greatest action less the state, in a chunk that starts anywhere."""
-    assert episodes.state is not None
-    lengths, state = lengths_of(episodes.ends), to_width(episodes.state, episodes.values.shape[1])
-    steps, last = np.arange(len(state)), np.repeat(episodes.ends - 1, lengths)
-    reach, moves = min(chunk or limits.MAX_STEPS, int(lengths.max())), []
-    for extreme in (np.fmin, np.fmax):
-        ahead, span = episodes.values, 1  # the extreme of the next `span` steps
-        while step := min(span, reach - span):
-            ahead, span = extreme(ahead, ahead.take(np.minimum(steps + step, last), axis=0)), span + step
-        with np.errstate(over="ignore"):
-            moves.append(np.subtract(ahead, state, dtype=np.float64))
-    return _extent(moves)

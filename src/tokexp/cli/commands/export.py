@@ -36,6 +36,6 @@ def run(arguments: argparse.Namespace) -> int:
     for path in (arguments.out, arguments.out / "tokenizer.json"):
         check_file(path, inputs)
     normalization = arguments.stats and Normalization(arguments.stats, arguments.normalization)
-    domain_of(finished.settings.data).export(finished.tokenizer(), arguments.out, normalization)
+    domain_of(finished.settings.data).export(finished.tokenizer(), arguments.out, normalization, finished.metrics)
     print(arguments.out)
     return 0
