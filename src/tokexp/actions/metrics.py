@@ -1,7 +1,6 @@
 """Metrics of cells and actions, from ids that were really encoded and decoded."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tokexp.actions.options import StepData
 from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, cells_at
 from tokexp.actions.quantizers.ranges import beyond_range
 from tokexp.actions.robustness import robustness
+from tokexp.actions.shapes import ShapeSampler, most_used
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
 from tokexp.corpus import Ends, IdSequences, lengths_of
@@ -22,7 +22,6 @@ from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
 
 _SAMPLE_STEPS = 300
-_SAMPLE_SHAPES = 12
 
 
 def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings, *, is_training: bool = False) -> Evaluation:
@@ -45,7 +44,8 @@ def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings, *, is
     metrics = _rates(cuts, tokens, cells.ends, data, is_training)
     if not is_training:
         metrics |= longest_anywhere(tokenizer, cells, cuts, tokens, settings)
-    return Evaluation(tally, metrics, _sample(tokenizer, tally, None, len(cells.bins)))
+    sample = {"dimensions": _names(None, len(cells.bins)), "shapes": most_used(tokenizer, tally.counts)}
+    return Evaluation(tally, metrics, sample)
 
 
 def evaluate_actions(
@@ -55,7 +55,7 @@ def evaluate_actions(
     quantizer, data = tokenizer.quantizer, StepData.of(settings)
     quantizer.require_fit(episodes)
     cuts = _evaluated(episodes.ends, data, is_training)
-    tally = IdTally(tokenizer.vocab_size)
+    tally, shapes = IdTally(tokenizer.vocab_size), ShapeSampler(tokenizer)
     errors, whole_errors = _Errors(np.empty((quantizer.width, 0))), _Errors(np.empty((quantizer.width, 0)))
     lengths, jumps = [], 0
 
@@ -64,6 +64,7 @@ def evaluate_actions(
 
     for block in map_blocks(encode, cuts.blocks(quantizer.width), settings.thread_count, "evaluating"):
         tally.add(block.sequences, block.atoms)
+        shapes.add(block.sequences)
         lengths.append(lengths_of(block.sequences.ends))
         jumps += block.jumps
         errors.add(block.errors)
@@ -78,7 +79,7 @@ def evaluate_actions(
     if not is_training:
         metrics |= beyond_range(episodes, quantizer.dimensions, quantizer.chunk, quantizer.transform.uses_context)
         metrics |= longest_anywhere(tokenizer, episodes, cuts, tokens, settings)
-    sample = _sample(tokenizer.cells, tally, episodes.names, quantizer.width)
+    sample = {"dimensions": _names(episodes.names, quantizer.width)} | shapes.sample(tally.counts)
     return Evaluation(tally, metrics, sample | {"trajectory": _opening(tokenizer, episodes)})
 
 
@@ -180,19 +181,8 @@ def _rates(cuts: Cuts, tokens: NDArray[np.int64], ends: Ends, data: StepData, is
     return metrics
 
 
-def _sample(tokenizer: CellTokenizer, tally: IdTally, names: tuple[str, ...] | None, width: int) -> dict[str, Any]:
-    """The most used merged tokens, then the most used of the rest that span several steps."""
-    atoms = int(tokenizer.bins.sum())
-    ranked = atoms + np.argsort(-tally.counts[atoms:], kind="stable")
-    used = ranked[tally.counts[ranked] > 0].tolist()
-    found = ((token, tokenizer.token_cells([token], tokenizer.merges)[0]) for token in used)
-    most_used = list(islice(found, _SAMPLE_SHAPES))
-    over_time = islice(((token, cells) for token, cells in found if cells[-1, 0] > 0), _SAMPLE_SHAPES)
-    shapes = [
-        {"token": token, "count": int(tally.counts[token]), "cells": cells.tolist()}
-        for token, cells in [*most_used, *over_time]
-    ]
-    return {"dimensions": list(names or (f"d{dimension}" for dimension in range(width))), "shapes": shapes}
+def _names(names: tuple[str, ...] | None, width: int) -> list[str]:
+    return list(names or (f"d{dimension}" for dimension in range(width)))
 
 
 def _plain(values: NDArray[Any]) -> Any:

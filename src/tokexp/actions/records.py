@@ -7,11 +7,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits
-from tokexp._native import bias as native
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.set_bpe import SetTokenizer
 from tokexp.actions.options import ActionData, StepData
 from tokexp.actions.quantizers.chunks import Cuts, contexts_at
+from tokexp.actions.shapes import root_rows
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds, in_runs, join_held_out
 from tokexp.corpus import IdSequences, ends_of, lengths_of
@@ -55,10 +55,7 @@ def place_ids(
     active = corpus.active[locate_records(corpus, data)[0]]
     if isinstance(tokenizer, ActionTokenizer):
         active = tokenizer.quantizer.layout.columns_of(active)
-    tokens, kinds = np.unique(sequences.ids, return_inverse=True)
-    offsets = [shape[:, 0] for shape in cells.token_cells(tokens.tolist(), cells.merge_table)]
-    shapes = np.concatenate(offsets), ends_of([len(shape) for shape in offsets])
-    roots = native.root_steps(kinds, sequences.ends, active.sum(axis=1), *shapes)
+    roots = root_rows(cells, sequences, active.sum(axis=1))
     room = roots[sequences.ends - 1] + limits.MAX_SET_LOOKAHEAD + 1
     places = roots + np.repeat(ends_of(room) - room, lengths_of(sequences.ends))
     return PlacedIds(sequences, places, places)

@@ -8,7 +8,8 @@ from tokexp.report.trends import levels, lines_of, scattered_keys
 from tokexp.report.wording import describe, value_of
 
 MAX_CURVES = 40
-_KNOBS = ("quantizer.tolerance", "quantizer.scale", "encoder.token_cost")  # these move a point along its curve
+# These move a point along its curve.
+_KNOBS = ("quantizer.tolerance", "quantizer.max_error", "quantizer.scale", "quantizer.tokens", "encoder.token_cost")
 _GROUPS = ("quantizer", "tokenizer", "encoder")
 _FAST = ("fast", "flat_bpe", "merges")
 

@@ -25,26 +25,38 @@ def sample_panels(job: Job) -> list[Panel]:
     sample = job.run.sample
     split = "held-out" if job.split == "test" else "training"
     names = [shortened(str(name), _NAME_LENGTH) for name in sample.get("dimensions", [])]
-    panels = []
-    shapes = sample.get("shapes", [])
+    shapes, (rows, note) = sample.get("shapes", []), _axes_of_shapes(job, names)
+    note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin.{note}"
     bins = [int(cell[2]) for shape in shapes for cell in shape["cells"]]
-    rows = {
+    groups = {
         "The most used tokens": shapes[:MAX_SHAPES],
         "The next most used that span several steps": shapes[MAX_SHAPES:],
     }
-    note = f"Above each merged token are its id and its count in the {split} data. A cell's colour is its bin."
-    if "trajectory" in sample and job.run.settings.quantizer.name in ("dct", "fast"):
-        note += " With this quantizer, the steps are frequencies."
-    panels += [_shapes(heading, note, row[:MAX_SHAPES], names, bins) for heading, row in rows.items() if row]
+    panels = [_shapes(heading, note, group[:MAX_SHAPES], rows, bins) for heading, group in groups.items() if group]
     if sample.get("trajectory"):
         panels += [_trajectory(sample["trajectory"], names, split), *_errors(job, names)]
     for name, own in list(sample.get(SETS, {}).items())[:MAX_SAMPLED_SETS]:
         if own.get("trajectory"):
             panel = _trajectory(own["trajectory"], names, split)
         else:
-            panel = own["shapes"] and _shapes("The most used tokens", note, own["shapes"][:MAX_SHAPES], names, bins)
+            panel = own["shapes"] and _shapes("The most used tokens", note, own["shapes"][:MAX_SHAPES], rows, bins)
         panels += [replace(panel, title=f"{name}: {panel.title}")] if panel else []
     return panels
+
+
+def _axes_of_shapes(job: Job, names: list[str]) -> tuple[list[str], str]:
+    """The names of the rows, and what else a reader must know."""
+    sample, quantizer = job.run.sample, dict(job.run.settings.quantizer)
+    if "trajectory" not in sample:
+        return names, ""
+    is_stream = quantizer.get("layout", "grid") != "grid" or quantizer["name"] == "ordered"
+    if is_stream and not sample.get("shapes_are_placed"):
+        return ["stream"], " The steps here are the places of one stream, which all dimensions share."
+    note = " A token of a stream can stand anywhere in a chunk, and is drawn where it most often does." * is_stream
+    if quantizer["name"] in ("dct", "fast"):
+        note += " With this quantizer, the steps are frequencies."
+        note += " The rotation mixes dimensions that move together." * bool(quantizer.get("rotate"))
+    return names, note
 
 
 def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[str], all_bins: list[int]) -> Panel:
@@ -52,7 +64,7 @@ def _shapes(heading: str, note: str, shapes: list[dict[str, Any]], names: list[s
     if len(names) > 2 * MAX_DIMENSIONS:
         dimensions = sorted({cell[1] for shape in shapes for cell in shape["cells"]})[: 2 * MAX_DIMENSIONS]
         note += f" {len(dimensions)} of the {len(names)} dimensions are drawn."
-    span = max(4, *(step + 1 for shape in shapes for step, _, _ in shape["cells"]))
+    span = max([4, *(step + 1 for shape in shapes for step, _, _ in shape["cells"])])
     if span > MAX_SHAPE_STEPS:
         span, note = MAX_SHAPE_STEPS, f"{note} Only the first {MAX_SHAPE_STEPS} steps are drawn."
     traces, layout, titles = [], {}, []
