@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from benchmarks.yardstick.fast_plus import FastPlus
 from scipy.fft import dct
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, Tokenizer, models
 
 import tokexp
 from support.actions import CHUNK, walks
@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 
 
 def train(folder, episodes=None, chunk=CHUNK, **options):
-    options = {"context": "none", "vocab_size": 2048} | options
+    options = {"context": "none", "vocab_size": None} | options
     return tokexp.train(episodes or walks(0), tokenizer={"name": "pretrained", "path": folder}, chunk=chunk, **options)
 
 
@@ -156,6 +156,13 @@ def test_a_folder_that_is_no_processor_is_refused(folder, tmp_path, text, messag
     if text:
         (tmp_path / "processor_config.json").write_text(text)
     with pytest.raises(InputError, match=message):
+        train(tmp_path)
+
+
+def test_a_vocabulary_of_another_kind_is_refused(folder, tmp_path):
+    Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(tmp_path / "tokenizer.json"))
+    shutil.copy(folder / "processor_config.json", tmp_path)
+    with pytest.raises(InputError, match="no byte-level BPE"):
         train(tmp_path)
 
 

@@ -22,6 +22,7 @@ from tokexp.resources import EXPERIMENTS
 # Steps in a chunk. The presets were chosen on the training splits of the first group.
 TUNED_ON = {"pusht.npz": 10, "aloha_insertion.npz": 50, "g1.npz": 30}
 UNSEEN = {"dobot_lerobot_v2": 10, "so101_csv": 30, "franka_npy": 50}
+BOTH = "compact with max_error"
 COLUMNS = {"so101_csv": [f"target_{joint}" for joint in range(1, 7)]}
 
 
@@ -54,10 +55,10 @@ def run(train, test, options):
     return tokenizer, {key: metrics[f"whole_{key}"] for key in ("tokens_per_step", "rmse", "max_error")}
 
 
-def choose_scale(train, options, recipe):
-    """The scale that gives 3% less RMSE than the recipe on a validation part of the training split."""
+def choose_scale(train, options, recipe, share=0.97):
+    """The scale that gives this share of the recipe's RMSE on a validation part of the training split."""
     fitting, validation = [one for index, one in enumerate(train) if index % 6 != 3], train[3::6]
-    goal = 0.97 * run(fitting, validation, recipe)[1]["rmse"]
+    goal = share * run(fitting, validation, recipe)[1]["rmse"]
     scale = options["quantizer.scale"]
     for _ in range(2):
         scale *= (run(fitting, validation, options | {"quantizer.scale": scale})[1]["rmse"] / goal) ** 1.3
@@ -87,9 +88,11 @@ def compare(path, chunk):
     bounded, compact = (preset(name) | {"data.chunk": chunk} for name in ("bounded", "compact"))
     tolerance, scale = math.floor(1000 * theirs["max_error"]) / 1000, choose_scale(train, compact, recipe)
     results = {"FAST": theirs | {"knob": 10}, "quantizer=fast": run(train, test, recipe)[1] | {"knob": 10}}
+    bound = {"quantizer.max_error": (tolerance * fast.unit(train)).tolist()}
     for name, options, key, knob in (
         ("bounded", bounded, "tolerance", tolerance),
         ("compact", compact, "scale", scale),
+        (BOTH, compact | bound, "scale", scale),
     ):
         tokenizer, ours = run(train, test, options | {f"quantizer.{key}": knob})
         results[name] = ours | {"knob": knob, "times": latencies(tokenizer, test, chunk)}
@@ -108,7 +111,7 @@ def print_results(title, results):
 
 
 def print_savings(title, results):
-    for name in ("bounded", "compact"):
+    for name in ("bounded", "compact", BOTH):
         mean = statistics.geometric_mean(one[name]["ratio"] for one in results.values())
         rmse = max(one[name]["rmse"] / one["FAST"]["rmse"] for one in results.values())
         print(f"{title}, {name}: {1 - mean:.0%} fewer tokens (geometric mean), at up to {rmse:.2f} times FAST's RMSE")
@@ -127,7 +130,15 @@ def print_targets(tuned):
         print_target(f"{name}: median ms to decode a chunk, worst set", decode, at_most=0.2)
 
 
-def compare_real(chunks):
+def print_bound_targets(results):
+    mean = statistics.geometric_mean(one[BOTH]["ratio"] for one in results.values())
+    print_target(f"{BOTH}: share of tokens saved, geometric mean of {len(results)} sets", 1 - mean, at_least=0.4)
+    for error in ("rmse", "max_error"):
+        worst = max(one[BOTH][error] / one["FAST"][error] for one in results.values())
+        print_target(f"{BOTH}: {error} against FAST, worst set", worst, at_most=1)
+
+
+def compare_real(chunks, compare=compare):
     paths = {name: path for name in chunks if (path := real_data(f"actions/{name}"))}
     with tempfile.TemporaryDirectory() as scratch:
         return {name: compare(as_npz(path, scratch), chunks[name]) for name, path in paths.items()}
@@ -142,6 +153,7 @@ def main():
             print_savings(title, results)
     if tuned:
         print_targets(tuned)
+        print_bound_targets(tuned | unseen)
 
 
 if __name__ == "__main__":

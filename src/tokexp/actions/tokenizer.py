@@ -23,6 +23,7 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import Ends, IdSequences, ends_of, lengths_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges
+from tokexp.settings import Settings
 from tokexp.tokenizer.base import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class ActionTokenizer(Tokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Data loaders send their tokenizer to worker processes."""
-        return build_action_tokenizer, (self.quantizer.state, self.cells, self.encoder)
+        return self.cells.behind, (self.quantizer.state, self.encoder.model_dump())
 
     @property
     def threads(self) -> int | None:
@@ -173,6 +174,9 @@ class ActionTokenizer(Tokenizer):
 
     def describe(self, tokens: Sequence[int], merges: Merges) -> list[str]:
         return self.cells.describe(tokens, merges)
+
+    def warnings(self, settings: Settings) -> dict[str, str]:
+        return self.cells.warnings(settings)
 
     def _check_steps(self, lengths: NDArray[np.int64]) -> None:
         steps = self.quantizer.fixed_steps

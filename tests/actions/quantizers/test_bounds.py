@@ -147,6 +147,17 @@ def test_kinds_are_suggested_until_they_are_declared(caplog):
     assert "quantizer." not in caplog.text
 
 
+@pytest.mark.parametrize("name", ["delta", "compact"])
+def test_a_joint_that_is_still_but_for_rounding_costs_what_a_constant_one_does(name):
+    rng, lengths = np.random.default_rng(0), []
+    for size in (0, 1):
+        ulps = size * rng.integers(0, 2, (16, 1, 1)).repeat(44, axis=1)  # each episode rests on one float32, as text
+        still = [1e-17 * size * rng.normal(size=(16, 44, 1)), np.round(0.3 + ulps * 2.0**-25, 8)]
+        data = np.concatenate([walks(0), *still], axis=2)
+        lengths.append(list(map(len, train(name, data=data, context="none").encode_batch(data[:, -CHUNK:]))))
+    assert lengths[0] == lengths[1]
+
+
 def test_only_rounding_counts_as_still():
     noise, smooth = np.random.default_rng(0).normal(size=500), np.sin(np.arange(500) / 20)
     still = [1e-17 * noise, 0.3 + 1e-16 * noise, (1.57 + 1e-7 * noise).astype(np.float32), 1e-8 * noise]

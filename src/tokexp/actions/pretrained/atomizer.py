@@ -67,6 +67,8 @@ def _read_recipe(settings: Settings) -> _Recipe:
 
 def _atomize(cells: Cells, settings: Settings) -> Atomized[ImportedRules]:
     recipe, text = _read_recipe(settings), _TEXT.atomize(None, _for_text(settings))
+    if not text.material.size:  # only another library could run it
+        raise InputError(f"{ProcessorOptions.of(settings).path} holds no byte-level BPE. {_FIX}")
     return replace(text, alphabet=Bundle.nest(text=text.alphabet, recipe=Bundle(recipe.model_dump())))
 
 

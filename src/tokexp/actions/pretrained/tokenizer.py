@@ -24,6 +24,7 @@ from tokexp.bundle import Bundle
 from tokexp.corpus import IdSequences, ends_of, pieces
 from tokexp.errors import InputError
 from tokexp.merges import Merges, MergeTable
+from tokexp.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class TextTokenizer(Protocol):
     def encode_batch(self, xs: Sequence[str]) -> list[list[int]]: ...
     def decode_bytes(self, ids: Sequence[int]) -> bytes: ...
     def token_bytes(self) -> list[bytes]: ...
+    def warnings(self, settings: Settings) -> dict[str, str]: ...
 
 
 class CodePointTokenizer(CellTokenizer):
@@ -102,10 +104,14 @@ class CodePointTokenizer(CellTokenizer):
         words = " ".join(str(point + self.min_token) if point < CODE_POINTS else "…" for point in points[:most])
         return words if len(points) <= most else f"{words} … ({len(points)} levels in all)"
 
-    def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> "PretrainedActionTokenizer":
+    def warnings(self, settings: Settings) -> dict[str, str]:
+        return self._text.warnings(settings)
+
+    def behind(self, quantizer: Bundle, encoder: dict[str, Any]) -> ActionTokenizer:
         front = CodePointQuantizer(quantizer, self.min_token)
         cells = CodePointTokenizer(self.alphabet, self._text, self.min_token, front.trained_points)
-        return PretrainedActionTokenizer(front, cells, EncoderSettings.model_validate(encoder))
+        cells.threads = self.threads
+        return ActionTokenizer(front, cells, EncoderSettings.model_validate(encoder))
 
 
 class CodePointQuantizer(Quantizer):
@@ -140,8 +146,3 @@ class CodePointQuantizer(Quantizer):
         """It holds for the chunks with no level that was raised."""
         is_kept = super().levels(chunks)[0].reshape(len(chunks.ends), -1).min(axis=1) >= self._min_token
         return super().broken_promise(error * is_kept.repeat(self.layout.chunk)[:, None], chunks, slack)
-
-
-class PretrainedActionTokenizer(ActionTokenizer):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.cells.behind, (self.quantizer.state, self.encoder.model_dump())

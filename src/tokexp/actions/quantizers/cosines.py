@@ -19,7 +19,7 @@ from tokexp.errors import InputError
 
 _LARGEST_LEVEL = 2.0**40  # up to here, float rounding is small beside the grid
 _SEARCH_MARGIN = 1.5
-_WIDEST_GRID = 1.5  # in bounds. Stored tokenizers rest on it
+_WIDEST_GRID = 2.0  # in bounds: on a wider one, refining costs what it saves. Stored tokenizers rest on it
 _MOST_BOUNDS = 2.0**28  # up to so many from zero, float rounding is within the margin of a bound
 
 

@@ -76,7 +76,7 @@ def _is_rounding(values: Floats, largest: float) -> bool:
     source = max(size, min(largest, 1))
     if spread <= 64 * _DOUBLE * source:
         return True
-    if spread <= 4 * _SINGLE * size and (values.astype(np.float32) == values).all():
+    if spread <= 4 * _SINGLE * size and len(np.unique(values)) <= 9:  # neighbours in float32, also by way of a CSV
         return True
     # At single precision a real motion in tiny units could be this small too, but it would be smooth.
     return bool(spread <= 16 * _SINGLE * source and np.abs(np.diff(values)).mean() > values.std() / 2)
