@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tokexp.domain import domain_of
 from tokexp.errors import InputError
+from tokexp.pipeline.checks import ignores
 from tokexp.pipeline.components import plugins_of
 from tokexp.pipeline.data import Inputs, changed_keys, fingerprint
 from tokexp.settings import Settings
@@ -20,7 +21,10 @@ Places = Mapping[str, Sequence[PathValue]]  # for each path key, where its files
 def data_identity(settings: Settings) -> str:
     """Jobs that share it must find the same fingerprint."""
     reading = {key: value for key, value in reading_values(settings).items() if key != "data.holdout"}
-    return json.dumps([reading, path_values(settings), domain_of(settings.data).side_keys(settings.data)])
+    paths = {
+        key: it for key, it in path_values(settings).items() if key.startswith("data.") or not ignores(settings, key)
+    }
+    return json.dumps([reading, paths, domain_of(settings.data).side_keys(settings.data)])
 
 
 def pin_data(waiting: Sequence[Settings], finished: Sequence[Run], *, must_exist: bool) -> Fingerprints:

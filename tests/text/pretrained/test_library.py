@@ -10,7 +10,9 @@ from support.command import run_here
 from support.peer_files import peer_ids
 from support.pretrained import TEXTS, level, like_bert, load, saved, split, train_peer, write_sentencepiece
 from tokexp.cli import main
+from tokexp.compose import make_settings
 from tokexp.errors import InputError
+from tokexp.sweep.datasets import data_identity, pin_data
 
 
 def changed(peer, **parts):
@@ -102,3 +104,10 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(InputError, match=r"WordPiece.*pip install '\.\[tokenizers\]'"):
         load(path)
+
+
+def test_a_sweep_pins_the_file_only_for_the_families_that_read_it(tmp_path):
+    keys = {"data": "demo_text", "tokenizer.path": str(saved(like_bert(), tmp_path))}
+    grid = [make_settings(keys | {"tokenizer": family}) for family in ("byte", "pretrained", "subword")]
+    pins = pin_data(grid, [], must_exist=True)
+    assert ["tokenizer.path" in pins[data_identity(settings)] for settings in grid] == [False, True, False]

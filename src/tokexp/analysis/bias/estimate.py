@@ -87,7 +87,7 @@ def _placebos(in_vocabulary: pl.DataFrame, width: int) -> list[tuple[int, int]]:
 
 def _why_no_rule_outside(tokenizer: Tokenizer, settings: Settings, width: int | None) -> str:
     if tokenizer.why_no_merges:
-        return f"There are no merges to compare: {tokenizer.why_no_merges}."
+        return f"No rules can be compared: {tokenizer.why_no_merges}."
     if not settings.tokenizer.stages:
         return f"tokenizer={settings.tokenizer.name} has no merges to compare. Choose a family that has."
     if not width:
