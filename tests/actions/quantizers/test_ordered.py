@@ -186,10 +186,11 @@ def test_a_gripper_that_snaps_gets_patterns_and_smooth_motion_none(monkeypatch):
 
 
 def test_ids_that_exactness_can_spare_hold_one_component():
-    def scalars(episodes):
-        return np.count_nonzero(fitted(episodes, tokens=20).quantizer.state.arrays["widths"][:10] == 1)
+    def scalars(episodes, tokens):
+        return np.count_nonzero(fitted(episodes, tokens=tokens).quantizer.state.arrays["widths"][:10] == 1)
 
-    assert scalars(walks(0)) == 10 and scalars(np.random.default_rng(0).normal(size=(4, 200, 4))) == 5
+    assert scalars(walks(0), 20) == 10 and scalars(np.random.default_rng(0).normal(size=(4, 200, 4)), 20) == 6
+    assert scalars(np.sin(np.arange(2400) / 90).reshape(4, 200, 3), 8) == 7
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tokexp.actions.quantizers.codebook import DIRECTION_STEPS, TICKS, Codebook,
 
 _SAMPLE_CHUNKS, _SAMPLE_VALUES = 8192, 2**23
 _FEWEST_SCALARS, _PATTERN_PLACES = 4, 3
+_SHORT_CODE_SCALARS = 7
 _PATTERN_AXES, _VECTOR_AXES = 64, 8
 _LEVELS = 25  # on each side of zero, at a scalar place
 _KNEE = 0.3  # levels lie evenly up to this share of the median size, and in a fixed ratio beyond
@@ -92,8 +93,13 @@ def native_codebook(widths: Floats, axes: Floats, centres: Floats) -> native.Cod
 
 
 def _scalar_places(places: int, spare: int) -> int:
-    """A quarter of the places, and one more for each that exactness can spare, up to half."""
-    return min(max(_FEWEST_SCALARS, places // 4) + spare, places // 2)
+    """Three in ten places, and one more for each that exactness can spare.
+
+    A long code stops at half. A short one goes further, since a policy's guess at an early vector place is noise that
+    a robot feels.
+    """
+    usual = min(max(_FEWEST_SCALARS, 3 * places // 10), places // 2)
+    return min(usual + spare, max(places // 2, min(_SHORT_CODE_SCALARS, places - 1)))
 
 
 class _Growth:
