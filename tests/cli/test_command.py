@@ -117,8 +117,11 @@ def test_each_experiment_runs(tmp_path, name):
     if name == "learnability":
         pytest.importorskip("torch")
     arguments = [f"experiment={name}", *FEWER_JOBS.get(name, []), "repeats=1", QUIET, "hydra.sweep.dir=out"]
-    assert "ignores" not in tokexp("-m", *arguments, cwd=tmp_path).stderr
-    assert set(pl.read_parquet(tmp_path / "out" / "summary.parquet")["status"]) == {"finished"}
+    said, summary = tokexp("-m", *arguments, cwd=tmp_path), pl.read_parquet(tmp_path / "out" / "summary.parquet")
+    assert "ignores" not in said.stderr and set(summary["status"]) == {"finished"}
+    if name == "learnability":  # its jobs go by the names of their experiments
+        assert ", with experiment=" in said.stdout and "quantizer." not in said.stdout + said.stderr
+        assert summary.filter(experiment="policy")["quantizer"].to_list() == ["ordered"]
 
 
 @pytest.mark.slow

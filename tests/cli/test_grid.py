@@ -122,7 +122,8 @@ def test_own_experiments_keep_their_grids(tmp_path):
     assert [s.vocab_size for s in settings_of("+experiment=one", "vocab_size=9")] == [9]
     both = grid("experiment=one,two")
     assert [(p.settings.vocab_size, p.settings.seed) for p in both.points] == [(300, 5), (400, 5), (500, 0)]
-    assert set(both.swept_keys) == {"vocab_size", "seed", "tokenizer"}
+    assert set(both.swept_keys) == {"vocab_size", "experiment"}
+    assert [point.settings.preset for point in both.points] == ["one", "one", "two"]
     with pytest.raises(InputError, match=r"Cannot read experiments/broken\.yaml"):
         grid("experiment=broken")
 

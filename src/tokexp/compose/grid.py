@@ -135,7 +135,7 @@ def job_values(config: DictConfig) -> dict[str, Any]:
         if not isinstance(section, dict) or (is_shipped and named != chosen):
             raise InputError(f"To choose {group}={named} in YAML, write: defaults: [override /{group}: {named}]")
         section["choice"] = chosen or section.get("choice") or ""
-    return dict(values)
+    return dict(values) | {"preset": config.hydra.runtime.choices.get("experiment") or values.get("preset")}
 
 
 def settings_from(base: dict[str, Any], point: dict[str, Any], literal_keys: Iterable[str]) -> Settings:
@@ -156,10 +156,12 @@ def settings_from(base: dict[str, Any], point: dict[str, Any], literal_keys: Ite
 
 
 def _visible_keys(swept: list[str], points: list[GridPoint]) -> list[str]:
-    """A sweep over experiments, or over a user's own group, shows as the settings in which its jobs differ."""
+    """A sweep over a user's own group shows as the settings in which its jobs differ."""
     flat = [flatten(point.settings) for point in points]
     visible = [key for key in swept if key in flat[0]]
-    if len(visible) < len(swept):
+    if "experiment" in visible and "threads" not in visible and len({one["threads"] for one in flat}) > 1:
+        visible.append("threads")  # so that no job takes its merges from the cache
+    if not set(swept) <= set(visible):
         chosen = {key for point in points for key in point.chosen_keys}
         visible += [k for k in flat[0] if k in chosen and k not in visible and len({repr(f[k]) for f in flat}) > 1]
     return visible

@@ -17,8 +17,9 @@ ChoiceValues = Callable[[str, str], Mapping[str, Any]]
 
 
 def flatten(settings: Settings) -> dict[str, Any]:
-    """The groups' choices and every key that users set."""
-    values = {group: getattr(settings, group).choice for group in GROUPS} | _schema_defaults()
+    """The groups' choices, the experiment, and every key that users set."""
+    values = {group: getattr(settings, group).choice for group in GROUPS} | {"experiment": settings.preset}
+    values |= _schema_defaults()
     return values | {key: value for key, value in dotted(settings.model_dump()) if key in values or key not in schema()}
 
 
@@ -37,7 +38,7 @@ def reading_values(settings: Settings) -> dict[str, Any]:
 
 def changed_from_defaults(settings: Settings) -> list[str]:
     """The groups, and the keys whose values do not follow from the shipped files of the groups' names."""
-    defaults = _schema_defaults() | {"lookahead": settings.tokenizer.default_lookahead}
+    defaults = _schema_defaults() | {"lookahead": settings.tokenizer.default_lookahead, "experiment": settings.preset}
     for group in GROUPS:
         defaults |= _shipped(group).get(getattr(settings, group).name, {})
     return [key for key, value in flatten(settings).items() if key in GROUPS or value != defaults.get(key)]

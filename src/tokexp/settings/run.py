@@ -39,6 +39,7 @@ class Settings(Section):
         None, description="what ranks settings, such as min:test/rmse, or a list of two; null is the probe or tokens"
     )
     constraints: list[str] = Field([], description="what a winner must keep, such as ['test/length_max<=40']")
+    preset: str | None = None  # the experiment that was chosen. It names the job, and changes no result
     data: DataSettings = Field(default_factory=DataSettings)
     quantizer: QuantizerChoice = Field(default_factory=QuantizerChoice)
     tokenizer: Family = Field(default_factory=Family)

@@ -50,16 +50,25 @@ def _runs_below(folder: Path, depth: int = 3) -> list[Run]:
 def varying_keys(runs: Sequence[Run]) -> list[str]:
     """The keys that were really swept: not those that only follow a group, such as a family's default lookahead."""
     declared = list(dict.fromkeys(key for run in runs for key in run.swept_keys))
-    if len({run.sweep_name for run in runs}) > 1:
-        chosen = {key for run in runs for key in changed_from_defaults(run.settings)}
-        known = dict.fromkeys(key for run in runs for key in flatten(run.settings))
-        declared += [key for key in known if key in chosen and key not in declared]
+    if len({run.sweep_name for run in runs}) > 1:  # an experiment's name may stand for other values in each
+        declared = [key for key in dict.fromkeys([*declared, *_chosen_keys(runs)]) if key != "experiment"]
+    return _differing(runs, declared)
+
+
+def _chosen_keys(runs: Sequence[Run]) -> list[str]:
+    chosen = {key for run in runs for key in changed_from_defaults(run.settings)}
+    return [key for key in dict.fromkeys(key for run in runs for key in flatten(run.settings)) if key in chosen]
+
+
+def _differing(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     values = [flatten(run.settings) for run in runs]
-    return [key for key in declared if len({json.dumps(one.get(key)) for one in values}) > 1]
+    return [key for key in keys if len({json.dumps(one.get(key)) for one in values}) > 1]
 
 
 def summary_table(runs: Sequence[Run], keys: Sequence[str]) -> pl.DataFrame:
-    """A row a run: job, `keys`, status, error, then every metric."""
+    """A row a run: job, `keys`, status, error, then every metric. Experiments bring the keys in which they differ."""
+    if "experiment" in keys:
+        keys = list(dict.fromkeys([*keys, *_differing(runs, _chosen_keys(runs))]))
     flat = [flatten(run.settings) for run in runs]
     columns: dict[str, list[Any]] = {"job": [run.number for run in runs]}
     columns |= {key: [values.get(key) for values in flat] for key in keys}

@@ -103,7 +103,7 @@ def _is_axis(key: str) -> bool:
 
 
 def _grid_position(settings: Settings) -> str:
-    return settings.model_dump_json(exclude={"cache", "wandb", *GOAL_KEYS})
+    return settings.model_dump_json(exclude={"cache", "wandb", "preset", *GOAL_KEYS})
 
 
 def _with_settings(plan: Plan, grid: Sequence[Settings]) -> Plan:

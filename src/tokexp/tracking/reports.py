@@ -74,7 +74,7 @@ def _panels(wr: Any, study: Study, dataset: Dataset) -> list[Any]:
         if key in GROUPS:  # runs of format 1 were logged without their choice
             sections = [getattr(job.run.settings, key) for job in dataset.jobs]
             key += ".name" if all(section.choice == section.name for section in sections) else ".choice"
-        return wr.SummaryMetric(key) if "/" in key else wr.Config(key)
+        return wr.SummaryMetric(key) if "/" in key else wr.Config("preset" if key == "experiment" else key)
 
     rate = f"{split}/tokens_per_{dataset.view.unit}"
     tokens, compression = rate if has(rate) else f"{split}/tokens", dataset.view.trends[0].metric

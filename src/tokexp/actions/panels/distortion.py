@@ -11,11 +11,12 @@ MAX_CURVES = 40
 # These move a point along its curve.
 _KNOBS = ("quantizer.tolerance", "quantizer.max_error", "quantizer.scale", "quantizer.tokens", "encoder.token_cost")
 _GROUPS = ("quantizer", "tokenizer", "encoder")
+_NAMED = (*_GROUPS, "experiment")  # their values speak for themselves
 _FAST = ("fast", "flat_bpe", "merges")
 
 
 def rate_distortion(dataset: Dataset) -> Section:
-    if not any(key.startswith(("quantizer", "encoder")) for key in dataset.keys):
+    if not any(key.startswith(("quantizer", "encoder", "experiment")) for key in dataset.keys):
         return Section("Rate and distortion", [])
     is_whole = all(setting.spread(f"{dataset.split}/whole_tokens_per_step") for setting in dataset.settings)
     prefix = f"{dataset.split}/{'whole_' if is_whole else ''}"
@@ -49,12 +50,12 @@ def _panel(
         measured = [(s.spread(prefix + metric), s.spread(f"{prefix}tokens_per_step"), s) for s in curve]
         marks = sorted(((x, y, s) for x, y, s in measured if x and y), key=lambda mark: mark[0].mean)
         values = curve[0].values
-        name = " · ".join(value_of(key, values[key]) if key in _GROUPS else describe(values, [key]) for key in keys)
+        name = " · ".join(value_of(key, values[key]) if key in _NAMED else describe(values, [key]) for key in keys)
         style = styles.index(describe(values, keys[1:]))
         shade = figures.colour(firsts.index(values[keys[0]]) if keys else 0)
         line = {"color": shade, "dash": figures.DASHES[style % len(figures.DASHES)], "width": 1.6}
         if _is_fast(curve[0]):
-            name = f"FAST (reference) {describe(values, [key for key in keys if key not in _GROUPS])}".strip()
+            name = f"FAST (reference) {describe(values, [key for key in keys if key not in _NAMED])}".strip()
             line = {"color": figures.INK, "width": 3}
         traces.append(
             figures.points(
