@@ -116,17 +116,19 @@ def correlation(rows, first, second):
 
 
 def beside_yardstick(robot):
-    rows = []
+    rows, stability = [], []
     for name in TOKENIZERS:
         ours, theirs = robot.probe(name), robot.yardstick(name)
         figures = [ours[f"probe/{key}"] for key in ("error", "error_stderr", "still_share")]
         rows.append([name, theirs["tokens"], theirs["rmse"], theirs["error"], *figures, ours["cpu_seconds"]])
+        stability.append([theirs["error"], ours["test/id_stability"]])
     header = ["tokenizer", "tokens", "rmse", "yardstick", "probe/error", "stderr", "still_share", "the job's CPU s"]
     print_table(f"{robot.name}: one seed of each", header, rows)
     print(f"hold {ours['probe/hold_error']:.3g}, regression {ours['probe/regression_error']:.3g}")
     print(
         f"with the yardstick, tokens correlate at {correlation(rows, 1, 3):.2f}, rmse at {correlation(rows, 2, 3):.2f}"
     )
+    print(f"and id_stability at {correlation(stability, 0, 1):.2f}")
     print_target(
         f"{robot.name}, rank correlation of the probe with the yardstick", correlation(rows, 3, 4), at_least=0.85
     )

@@ -1,11 +1,13 @@
 import csv
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tokexp import InputError
+from tokexp.analysis.uncertainty import Estimate
 from tokexp.cli.display import print_run
 from tokexp.cli.main import run as command
 from tokexp.compose import make_settings
@@ -17,6 +19,7 @@ from tokexp.report.trends import trends
 from tokexp.report.verdict import verdict
 from tokexp.report.wording import value_of
 from tokexp.settings.goal import Objective
+from tokexp.store.writer import RunWriter
 
 PROBE = {"probe": {"metrics": [], "better": {"probe/score": "max", "probe/error": "min"}}}
 
@@ -131,6 +134,18 @@ def test_a_lead_within_two_standard_errors_is_a_tie(job, second, is_tie):
     (card,) = verdict(dataset_of(runs))
     assert card.value == "0.9000 ± 0.0300"
     assert ("Tied with 1 other setting, within the noise" in card.note) == is_tie
+
+
+@pytest.mark.parametrize(("models", "noise", "is_tie"), [(3, 0.001, False), (3, 0.1, True), (1, 0.001, True)])
+def test_episodes_that_are_hard_for_both_make_no_tie(job, models, noise, is_tie):
+    rng, runs = np.random.default_rng(0), []
+    hardness = rng.normal(0, 0.1, 10)
+    for span in (1, 2):
+        scatter = rng.normal(0, noise, (models, 10))
+        estimate = Estimate.of(0.5 + span / 100 + hardness + scatter - scatter.mean(), np.arange(10))
+        runs.append(job({"lookahead": span}, 100, estimate.metrics("probe/error"), measures=PROBE))
+        RunWriter(runs[-1].folder).write_folder("measures/probe", estimate.tables("error"), {})
+    assert ("Tied with" in verdict(dataset_of(runs))[0].note) == is_tie
 
 
 def test_a_small_lead_on_every_seed_is_no_tie(job):

@@ -90,7 +90,8 @@ def _damage(
     if not (is_wrong := mended.ids[starts_of(mended.ends) + places] != ids.ids[starts + places]).any():
         return None
     # The mask allows a jump to any value, and one would swamp the mean. A robot has its limits too.
-    misses = tokenizer.quantizer.apart(_decoded(tokenizer, mended, chunks), decoded)[is_wrong].clip(-_RANGE, _RANGE)
+    with np.errstate(over="ignore"):
+        misses = tokenizer.quantizer.apart(_decoded(tokenizer, mended, chunks), decoded)[is_wrong].clip(-_RANGE, _RANGE)
     return float(np.sqrt(np.nanmean(misses**2, axis=(1, 2))).mean())
 
 

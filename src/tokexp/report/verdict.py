@@ -3,6 +3,7 @@
 import math
 
 from tokexp.errors import suggest
+from tokexp.report.pairing import paired_error
 from tokexp.report.panels import Card
 from tokexp.report.results import RATE, Dataset, Setting, Spread
 from tokexp.report.wording import count, figure, first_of, metrics_by_warning, percent, sentence
@@ -68,10 +69,13 @@ def _noise(first: Setting, second: Setting, metric: str) -> float:
     """The standard error of a lead. A seed picks the held-out data, so results are compared seed by seed."""
     ours, theirs = first.spread(metric), second.spread(metric)
     assert ours is not None and theirs is not None
-    own_errors = math.hypot(ours.stderr or 0, theirs.stderr or 0)
+    by_unit = paired_error(first, second, metric) if ours.stderr and theirs.stderr else None
+    own_errors = math.hypot(ours.stderr or 0, theirs.stderr or 0) if by_unit is None else by_unit
     leads = _leads(first, second, metric)
     if len(leads) > 1 and (paired := Spread.of(leads)):
         return max(own_errors, (paired.deviation or 0) / math.sqrt(len(leads)))
+    if by_unit is not None:
+        return by_unit
     pairs = ((first, ours), (second, theirs))
     return max(own_errors, math.hypot(*((it.deviation or 0) / math.sqrt(len(one.by_seed)) for one, it in pairs)))
 

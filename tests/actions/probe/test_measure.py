@@ -6,6 +6,7 @@ pytest.importorskip("gymnasium")
 
 from support import reaching
 from support.command import run_here, write_walks
+from tokexp.analysis.uncertainty import standard_error
 from tokexp.errors import InputError
 from tokexp.sweep.compare import first_difference, inexact_measures
 
@@ -26,6 +27,9 @@ def test_the_policy_learns_to_reach_in_closed_loop(tmp_path, reaches):
     assert metrics["regression_error"] < metrics["error"] < 0.6 * metrics["hold_error"]
     assert 0 < metrics["energy"] < metrics["hold_error"] and metrics["still_share"] < 0.5
     assert all(0 < metrics[f"{name}_stderr"] < metrics[name] for name in ("score", "error", "energy", "hold_error"))
+    for name in ("score", "error"):
+        residuals = run.measure_table("probe", f"{name}_residuals").to_numpy().T
+        assert len(residuals) == 2 and standard_error(residuals) == pytest.approx(metrics[f"{name}_stderr"])
     curve, chunk = run.measure_table("probe", "curve"), run.measure_table("probe", "chunk")
     assert curve["update"][-1] == 120 and curve["held_out_loss"][-1] < 0.7 * curve["held_out_loss"][0]
     assert len(chunk) == 8 and np.corrcoef(chunk["true"], chunk["probe"])[0, 1] > 0.9
@@ -39,6 +43,12 @@ def test_it_repeats_exactly_and_every_tokenizer_gets_the_same_references(tmp_pat
         first.metrics[f"probe/{n}"] == other.metrics[f"probe/{n}"] for n in ("hold_error", "regression_error", "error")
     ]
     assert same == [True, True, False]
+
+
+def test_a_policy_that_stands_still_is_marked(tmp_path, reaches):
+    run = run_here(tmp_path / "run", reaches | {"quantizer.scale": 0.1, "probe.seeds": 1})
+    assert run.metrics["test/stalled_share"] == run.metrics["probe/still_share"] == 1
+    assert "stands still in 100%" in run.warnings["probe/error"]
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,14 @@ from tokexp.actions.quantizers.chunks import Floats
 from tokexp.actions.quantizers.quantizer import Quantizer
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.evaluation import SETS, Metrics
+from tokexp.analysis.uncertainty import Estimate, with_stderr
 from tokexp.measure import CURVE, Measured, MeasureInput
 from tokexp.probing.measure import held_out, mean_curve, seeds_of
 from tokexp.probing.training import find_device, parameter_count, repeatable
-from tokexp.probing.uncertainty import with_stderr
 
 _HELD_OUT_CHUNKS = 512
 _SAMPLED_CHUNKS = 128
+_OFTEN_STILL = 0.2
 _PASSES = 3  # over the training chunks, where there are enough: to encode one may cost more than to learn from it
 _EPISODES_PER_PROCESS = 10  # fewer would not pay for its start
 
@@ -63,10 +64,21 @@ def run_probe(given: MeasureInput) -> Measured:
                     rewards.append(best_rewards(actor, environment, worlds, starts))
             curves.append(curve)
 
-    metrics: Metrics = with_stderr("score", rewards, np.arange(options.episodes)) if rewards else {}
+    metrics: Metrics = {}
+    tables = {CURVE: mean_curve(curves), "chunk": judges[""].typical_chunk(episodes)} | judges[""].error.tables("error")
+    if rewards:
+        score = Estimate.of(rewards, np.arange(options.episodes))
+        metrics, tables = score.metrics("score"), tables | score.tables("score")
     metrics |= {prefix + name: value for prefix, judge in judges.items() for name, value in judge.metrics().items()}
+    metrics["error_warning"] = _stall_warning(metrics["still_share"])
     metrics |= {"parameters": parameter_count(policy), "train_chunks": len(train)}
-    return Measured(metrics, {CURVE: mean_curve(curves), "chunk": judges[""].typical_chunk(episodes)})
+    return Measured(metrics, tables)
+
+
+def _stall_warning(share: object) -> str | None:
+    if not isinstance(share, float) or share < _OFTEN_STILL:
+        return None
+    return f"The probe stands still in {share:.0%} of the chunks where the data moves, which its error hardly shows."
 
 
 class _Judge:
@@ -88,10 +100,14 @@ class _Judge:
         self._by_seed["still_share"].append(scores.stands_still(greedy, test, apart))
         self._first = self._first or {"probe": greedy, "regression": regressed}
 
+    @property
+    def error(self) -> Estimate:
+        return Estimate.of(self._by_seed["error"], self.test.episode)
+
     def metrics(self) -> Metrics:
         test, by_seed = self.test, self._by_seed
         return {
-            **with_stderr("error", by_seed["error"], test.episode),
+            **self.error.metrics("error"),
             **with_stderr("hold_error", scores.distance(test.last, test.values, test, self._apart), test.episode),
             **with_stderr("regression_error", by_seed["regression_error"], test.episode),
             **with_stderr("energy", by_seed["energy"], self._sampled.episode),

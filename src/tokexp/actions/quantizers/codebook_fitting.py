@@ -16,8 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp import limits
 from tokexp._native import actions as native
 from tokexp.actions.quantizers.codebook import DIRECTION_STEPS, TICKS, Codebook, Floats, in_ticks
+from tokexp.parallel import map_blocks
 
 _SAMPLE_CHUNKS, _SAMPLE_VALUES = 8192, 2**23
 _FEWEST_SCALARS, _PATTERN_PLACES = 4, 3
@@ -28,6 +30,7 @@ _KNEE = 0.3  # levels lie evenly up to this share of the median size, and in a f
 _STRETCH = 1.25  # the most by which a centre passes the largest that a training chunk takes at its place
 _SMOOTH_SHARE = 0.75  # of the squared moves, that the scalar places can say
 _ROUNDS = 3
+_POINTS_PER_THREAD = 2048
 
 
 def sample_size(values: int) -> int:
@@ -73,7 +76,7 @@ def run_trial(fitting: Floats, validation: Floats, goal: float, fewest: int, mos
                 break
         return np.array(errors)
 
-    plain, patterned = errors_by_place(False), errors_by_place(True)
+    plain, patterned = map_blocks(errors_by_place, [False, True], limits.thread_count(None), "trial codebooks")
     last = min(len(plain), len(patterned)) - 1
     # Patterns cost time and suit only motion like the sample's, so they must win clearly.
     has_patterns = bool(np.linalg.norm(patterned[last]) < 0.9 * np.linalg.norm(plain[last]))
@@ -188,8 +191,9 @@ def _keep_within_reach(centres: Floats, points: Floats) -> None:
 
 
 def _nearest(points: Floats, centres: Floats) -> NDArray[np.int32]:
-    width = points.shape[1]
-    return native_codebook(np.array([width]), np.eye(width), centres.T).encode(points)[:, 0]
+    width, threads = points.shape[1], min(limits.thread_count(None), len(points) // _POINTS_PER_THREAD + 1)
+    encode = native_codebook(np.array([width]), np.eye(width), centres.T).encode
+    return np.concatenate(list(map_blocks(encode, np.array_split(points, threads), threads, "nearest centres")))[:, 0]
 
 
 def _motions(points: Floats, axes: Floats, centres: Floats) -> Floats:

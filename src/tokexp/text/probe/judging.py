@@ -7,13 +7,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokexp.analysis.evaluation import SETS, Metrics
+from tokexp.analysis.uncertainty import Estimate
 from tokexp.corpus import IdSequences, join_blocks, lengths_of
 from tokexp.measure import CURVE, Measured, MeasureInput
 from tokexp.probing.batches import cuts_every
 from tokexp.probing.measure import held_out, mean_curve, seeds_of
 from tokexp.probing.options import ProbeOptions
 from tokexp.probing.training import parameter_count, repeatable
-from tokexp.probing.uncertainty import with_stderr
 from tokexp.text.probe.learning import BYTES_PER_UPDATE, Passages, log_probabilities, train_model
 from tokexp.text.tokenizer import TextTokenizer
 
@@ -49,13 +49,15 @@ def run_probe(given: MeasureInput) -> Measured:
         work.append([int(train.sizes @ trained.read), int(lengths.sum()), trained.model.training_flops(lengths)])
 
     metrics: Metrics = {}
+    tables = {CURVE: mean_curve(curves)} | ({"scores": pl.DataFrame({"logprob": scores})} if windows else {})
     for prefix, test in tests.items():
         lost, stretch = lost_bytes(test, tokenizer), np.arange(len(test.sizes)) * _STRETCHES // len(test.sizes)
-        metrics |= with_stderr(f"{prefix}bits_per_byte", np.array(bits[prefix]) + 8 * lost, stretch, test.sizes)
+        estimate = Estimate.of(np.array(bits[prefix]) + 8 * lost, stretch, test.sizes)
+        metrics |= estimate.metrics(f"{prefix}bits_per_byte")
+        tables |= {} if prefix else estimate.tables("bits_per_byte")
         metrics[f"{prefix}lost_share"] = float(lost.sum() / test.sizes.sum())
     metrics |= dict(zip(("train_bytes", "train_tokens", "train_flops"), np.mean(work, axis=0).tolist(), strict=True))
     metrics["parameters"] = parameter_count(trained.model)
-    tables = {CURVE: mean_curve(curves)} | ({"scores": pl.DataFrame({"logprob": scores})} if windows else {})
     return Measured(metrics, tables)
 
 
