@@ -48,7 +48,7 @@ class Domain(ABC, Generic[Data]):
     is_streamed = False  # whether a corpus reads its files anew each time, and so is never cached
     is_prepared_slowly = False  # whether what `prepare` gives is worth caching
     weighs_sources = False  # whether `prepare` follows data.weights and data.temperature
-    detail_names: tuple[str, ...] = ()  # the columns of `record_details`
+    details: Mapping[str, Any] = {}  # the columns that `shard_rows` may give, with their types in polars
 
     @abstractmethod
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
@@ -137,9 +137,13 @@ class Domain(ABC, Generic[Data]):
         """The ids of each record, a block at a time: a document, an episode, or a chunk that overlaps no other."""
         return tokenizer.encode_corpus(corpus)
 
-    def record_details(self, corpus: Data, settings: Settings) -> pl.DataFrame | None:
-        """A row for each record, with what decoding takes beside its ids."""
-        return None
+    def shard_rows(
+        self, tokenizer: Tokenizer, corpus: Data, settings: Settings, stride: int | None, skipped: int
+    ) -> Iterator[tuple[IdSequences, pl.DataFrame | None]]:
+        """The records, with their `details`. `skipped` episodes come before the corpus, if it is a part."""
+        if stride is not None:
+            raise InputError("--stride is the distance between chunks of actions. Leave it out.")
+        return ((block, None) for block in self.records(tokenizer, corpus, settings))
 
     @abstractmethod
     def places(self, tokenizer: Tokenizer, corpus: Data, settings: Settings) -> PlacedIds:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from support.command import run_here
-from support.datasets import walks, write_lerobot, write_npz
+from support.datasets import step_table, walks, write_arrays, write_lerobot, write_npz
 from tokexp import batches
 from tokexp.cli import main
 from tokexp.corpus import pieces
@@ -102,6 +102,38 @@ def test_two_features_of_a_robot_dataset(tokenize):
         table["observation.state_context"].to_list(), np.add(table["action_context"].to_list(), 1), atol=1e-5
     )
     tokenize("set", "set/data", "--overwrite", refused="overlaps the data")
+
+
+@pytest.mark.parametrize("stride", [1, 7, 12])
+def test_chunks_at_a_stride_can_be_joined_to_their_dataset(stride, tokenize):
+    """As after editing: the episodes' numbers have a gap, and the frames do not start at 0."""
+    folder = write_lerobot(Path("set").absolute(), episodes := walks([30, 9, 25, 14, 30]), 3)
+    rows = step_table(episodes).with_columns(pl.col("frame_index") + 100).filter(pl.col("episode_index") != 1)
+    rows.write_parquet(folder / "data/chunk-000/file-000.parquet")
+    listed = rows.group_by("episode_index").len("length")
+    listed.write_parquet(folder / "meta/episodes/chunk-000/file-000.parquet")
+    keys = {"data": "actions", "data.path": "set", "vocab_size": 400, "data.chunk": 10, "data.holdout": 0.5}
+    tokenizer = run_here(Path("run").absolute(), keys).tokenizer()
+    for split in ("train", "test"):
+        tokenize(f"@{split}", f"out/{split}", "--stride", stride)
+    table = pl.read_parquet("out/*/*.parquet")
+    assert table["source"].unique().to_list() == [str(folder)]
+    joined = table.join(rows, left_on=["source_episode", "source_frame"], right_on=["episode_index", "frame_index"])
+    assert len(joined) == len(table) == len(rows.filter((pl.col("frame_index") - 100) % stride == 0))
+    decoded = np.array(tokenizer.decode_batch(joined["ids"].to_list(), context=joined["context"].to_list()))
+    np.testing.assert_allclose((decoded[:, 0] - joined["action"].to_numpy()) / tokenizer.quantizer.unit, 0, atol=0.0201)
+    tokenize("@test", "other", "--stride", 0, refused="at least 1")
+
+
+def test_each_record_names_its_own_file(tokenize):
+    for name, number in (("a.csv", 7), ("b.csv", 3)):
+        write_arrays(Path(name), {"action": walks([8])[0], "episode": [number] * 4 + [number + 1] * 4})
+    write_npz("c.npz", walks([5, 5]))
+    run_here(Path("run").absolute(), {"data": "actions", "data.path": "*.[cn]??", "vocab_size": 400})
+    tokenize("*.[cn]??", "out")
+    found = [(Path(file).name, number) for file, number in pl.read_parquet("out")["source", "source_episode"].rows()]
+    assert found == [("a.csv", 7), ("a.csv", 8), ("b.csv", 3), ("b.csv", 4), ("c.npz", 0), ("c.npz", 1)]
+    tokenize("@train", "other", "--stride", 2, refused="no data.chunk")
 
 
 def test_cells_are_cut_into_chunks(tokenize):

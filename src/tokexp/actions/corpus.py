@@ -14,6 +14,16 @@ _BATCH_VALUES = 2**20
 
 
 @dataclass(frozen=True)
+class Origins:
+    """Where episodes were read from, by which they can be joined to the rest of their dataset."""
+
+    files: tuple[str, ...]
+    file_of: NDArray[np.int64]  # for each episode, its place among `files`
+    numbers: NDArray[np.int64]  # what its file calls each episode
+    frames: NDArray[np.int64] | None  # what its file calls each step, if not 0, 1, ... in every episode
+
+
+@dataclass(frozen=True)
 class Episodes:
     """Real-valued actions. A dimension that is NaN through a whole episode is absent; all else is finite."""
 
@@ -23,6 +33,7 @@ class Episodes:
     observation: NDArray[np.floating[Any]] | None = None  # [steps, K], finite: what a policy sees at each step
     state: NDArray[np.floating[Any]] | None = None  # [steps, S]: what data.context names. S need not be D
     may_be_chunks: bool = False  # a caller's arrays, which need not be whole episodes
+    origins: Origins | None = None
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -56,6 +67,7 @@ class Cells:
     values: NDArray[np.signedinteger[Any]]  # [steps, D]
     ends: Ends
     bins: NDArray[np.int64]
+    origins: Origins | None = None
 
     def __len__(self) -> int:
         return len(self.ends)

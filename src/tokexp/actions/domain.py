@@ -22,6 +22,7 @@ from tokexp.actions.readers.demo import demo_episodes, select_demo
 from tokexp.actions.readers.joining import join_actions, join_cells
 from tokexp.actions.readers.numpy_files import read_cells
 from tokexp.actions.readers.splitting import select, split_episodes, split_together
+from tokexp.actions.shard_rows import ACTION_DETAILS, CELL_DETAILS, shard_rows
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation, Metrics
@@ -44,8 +45,6 @@ Steps = TypeVar("Steps", Episodes, Cells)
 
 
 class _StepDomain(Domain[Steps]):
-    detail_names = ("episode", "start", "steps", "active_dims", "context")
-
     def split(self, corpus: Steps, holdout: float, seed: int) -> Split:
         return split_episodes(corpus, holdout, seed)
 
@@ -64,8 +63,10 @@ class _StepDomain(Domain[Steps]):
         return [kept.values, {name: (it.shape, xxhash.xxh3_128_hexdigest(it.data)) for name, it in arrays.items()}]
 
     def pack(self, corpus: Episodes | Cells) -> Bundle:
-        arrays = {name: value for name, value in vars(corpus).items() if isinstance(value, np.ndarray)}
-        return Bundle({name: value for name, value in vars(corpus).items() if name not in arrays}, arrays)
+        """Without its origins: the cache goes by content, and the files may have moved."""
+        fields = {name: value for name, value in vars(corpus).items() if name != "origins"}
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        return Bundle({name: value for name, value in fields.items() if name not in arrays}, arrays)
 
     def unpack(self, bundle: Bundle) -> Episodes | Cells:
         fields: Any = {
@@ -77,8 +78,10 @@ class _StepDomain(Domain[Steps]):
         steps = (int(Cuts.for_training(corpus.ends, StepData.of(one)).length.sum()) for one in grid)
         return [job_bytes(corpus, own, settings) for own, settings in zip(steps, grid, strict=True)]
 
-    def record_details(self, corpus: Steps, settings: Settings) -> pl.DataFrame:
-        return records.record_details(corpus, StepData.of(settings))
+    def shard_rows(
+        self, tokenizer: Tokenizer, corpus: Steps, settings: Settings, stride: int | None, skipped: int
+    ) -> Iterator[tuple[IdSequences, pl.DataFrame]]:
+        return shard_rows(tokenizer, corpus, StepData.of(settings), stride, skipped)
 
     def places(self, tokenizer: Tokenizer, corpus: Steps, settings: Settings) -> PlacedIds:
         return records.place_ids(tokenizer, self.records(tokenizer, corpus, settings), corpus, StepData.of(settings))
@@ -102,6 +105,7 @@ class _StepDomain(Domain[Steps]):
 
 
 class ActionDomain(_StepDomain[Episodes]):
+    details = ACTION_DETAILS
     is_prepared_slowly = True
 
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
@@ -167,6 +171,8 @@ class ActionDomain(_StepDomain[Episodes]):
 
 
 class CellDomain(_StepDomain[Cells]):
+    details = CELL_DETAILS
+
     def input_paths(self, path: PathSpec, data: DataSettings) -> list[Path]:
         return find_files(path, [".npz"])
 

@@ -22,28 +22,27 @@ class Portion:
     """What one job encodes. None stands for no record."""
 
     own: Corpus | None
-    whole: Corpus  # the details, such as an episode's number, are those in this
-    before: Corpus | None = None
+    skipped: int = 0  # the episodes of the parts before it
 
-    def records(self, tokenizer: Tokenizer, settings: Settings) -> Iterable[IdSequences]:
-        return () if self.own is None else domain_of(settings.data).records(tokenizer, self.own, settings)
+    def rows(
+        self, tokenizer: Tokenizer, settings: Settings, stride: int | None
+    ) -> Iterable[tuple[IdSequences, pl.DataFrame | None]]:
+        domain = domain_of(settings.data)
+        return () if self.own is None else domain.shard_rows(tokenizer, self.own, settings, stride, self.skipped)
 
 
-def field_tables(tokenizer: Tokenizer, portion: Portion, settings: Settings, field: str) -> Iterator[pl.DataFrame]:
-    """There is a table even without a record, to give the columns."""
-    domain = domain_of(settings.data)
-    details = domain.record_details(portion.whole, settings)
-    if details is not None and field != DEFAULT_FIELD:
-        details = details.rename(lambda name: f"{field}_{name}")
-    done = 0
-    if details is not None and portion.before is not None:
-        earlier = domain.record_details(portion.before, settings)
-        done = 0 if earlier is None else len(earlier)
+def field_tables(
+    rows: Iterable[tuple[IdSequences, pl.DataFrame | None]], details: Mapping[str, Any], field: str
+) -> Iterator[pl.DataFrame]:
+    """There is a table even without a record, to give the columns. A detail that is not given is null."""
+    prefix = "" if field == DEFAULT_FIELD else f"{field}_"
     nothing = IdSequences(np.empty(0, np.int32), np.empty(0, np.int64))
-    for block in chain([nothing], portion.records(tokenizer, settings)):
-        table = pl.DataFrame({field: list_column(block.ids, block.ends), lengths_name(field): lengths_of(block.ends)})
-        yield table if details is None else table.hstack(details.slice(done, len(block)))
-        done += len(block)
+    for block, given in chain([(nothing, None)], rows):
+        columns = {field: list_column(block.ids, block.ends), lengths_name(field): lengths_of(block.ends)}
+        for name, kind in details.items():
+            column = given[name] if given is not None and name in given else pl.repeat(None, len(block), eager=True)
+            columns[prefix + name] = column.cast(kind)
+        yield pl.DataFrame(columns)
 
 
 def side_by_side(streams: Mapping[str, Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:

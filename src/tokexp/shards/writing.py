@@ -45,11 +45,14 @@ def tokenize(
     part: Part = WHOLE,
     is_flat: bool = False,
     eos: str | None = None,
+    stride: int | None = None,
 ) -> Written:
     overrides = dict(overrides or {})
     allowed = MOVED_KEYS if source in SPLITS else reading_keys(run.settings)
     if unknown := overrides.keys() - set(allowed):
         raise InputError(f"{min(unknown)} does not apply to {source}, which takes only {', '.join(allowed)}.")
+    if stride is not None and stride < 1:
+        raise InputError(f"--stride {stride} is not possible. Give at least 1.")
     if is_flat and len(fields) > 1:
         raise InputError("A flat file holds one field. Write each --field to a folder of its own.")
     _require_own_folder(out, part)
@@ -64,12 +67,14 @@ def tokenize(
 
     identity = "".join(checksum(run.folder / name)[:16] for name in (layout.TOKENIZER, layout.MERGES))
     header = Header(list(portions), tokenizer.vocab_size, identity, part)
+    rows = {field: own.rows(tokenizer, run.settings, stride) for field, own in portions.items()}
     with atomic_folder(out, replace=overwrite) as folder:
         if end is None:
-            streams = {field: field_tables(tokenizer, own, run.settings, field) for field, own in portions.items()}
+            details = domain_of(run.settings.data).details
+            streams = {field: field_tables(own, details, field) for field, own in rows.items()}
             written = write_shards(side_by_side(streams), header, folder)
         else:
-            written = write_flat(portions[header.fields[0]].records(tokenizer, run.settings), end, header, folder)
+            written = write_flat((ids for ids, _ in rows[header.fields[0]]), end, header, folder)
         _require_own_folder(out, part)  # another job of the array may have been quicker
     return written
 
@@ -143,7 +148,7 @@ def _read_files(
 
     def read(own: DataSettings) -> Portion:
         if (corpus := domain.read_part(source, own, *part.shares)) is not None:
-            return Portion(corpus, corpus)
+            return Portion(corpus)
         whole = domain.conform(sources.read_corpus(source, own), tokenizer, lambda: open_split(run).train)
         return _portion(whole, own, part)
 
@@ -153,14 +158,14 @@ def _read_files(
 
 def _portion(whole: Corpus, data: DataSettings, part: Part) -> Portion:
     if part == WHOLE:
-        return Portion(whole, whole)
+        return Portion(whole)
     domain, (start, stop) = domain_of(data), part.shares
-    before = domain.part(whole, Fraction(0), start) if domain.detail_names else None
-    return Portion(domain.part(whole, start, stop), whole, before)
+    before = domain.part(whole, Fraction(0), start) if domain.details else None
+    return Portion(domain.part(whole, start, stop), 0 if before is None else len(before))
 
 
 def _check_fields(fields: Sequence[str], source: str, data: DataSettings) -> None:
-    suffixes = ("", "_lengths", *(f"_{name}" for name in domain_of(data).detail_names))
+    suffixes = ("", "_lengths", *(f"_{name}" for name in domain_of(data).details))
     names = [RECORD, *(field + suffix for field in fields for suffix in suffixes)]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The shards would have two columns named {repeated}. Give each --field once, or rename it.")

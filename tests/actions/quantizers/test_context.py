@@ -13,7 +13,7 @@ from tokexp.actions.metrics import evaluate_actions
 from tokexp.actions.options import ActionData
 from tokexp.actions.probe.environment import Environment
 from tokexp.actions.probe.examples import draw_examples
-from tokexp.actions.records import record_details
+from tokexp.actions.shard_rows import shard_rows
 from tokexp.compose import make_settings
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
@@ -67,7 +67,11 @@ def test_metrics_shards_and_the_probe_use_the_context_that_encode_is_given(conte
     settings = make_settings({"data.context": context, "data.chunk": CHUNK})
     assert next(tokenizer.encode_corpus(episodes)).to_lists() == expected
     assert evaluate_actions(tokenizer, episodes, settings).tally.tokens == sum(map(len, expected))
-    stored = record_details(episodes, ActionData.of(settings))["context"].to_list()
+    stored = (
+        next(shard_rows(tokenizer, episodes, ActionData.of(settings), None, 0))[1]
+        .to_dict(as_series=False)
+        .get("context")
+    )
     assert tokenizer.encode_batch(episodes.values.reshape(-1, CHUNK, 3), context=stored) == expected
     examples = draw_examples(episodes, tokenizer, Environment("none"), 1000)
     assert tokenizer.encode_chunks(examples[np.flatnonzero(examples.first % CHUNK == 0)].chunks).to_lists() == expected

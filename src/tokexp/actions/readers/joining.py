@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokexp import limits
-from tokexp.actions.corpus import ABSENT, Cells, Episodes
+from tokexp.actions.corpus import ABSENT, Cells, Episodes, Origins
 from tokexp.actions.readers.recording import Recording, check_actions, check_cells
-from tokexp.corpus import Ends, ends_of, lengths_of
+from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,33 @@ def join_actions(recordings: Sequence[Recording]) -> Episodes:
                 "dimensions. They are matched by position and share one scale; missing ones are absent."
             )
     values = _stack_floats([recording.values for recording in recordings], columns)
-    return Episodes(values, _ends(recordings), names, _observations(recordings), _states(recordings, columns))
+    observations = _observations(recordings)
+    is_one_array = all(one.state is one.observation for one in recordings) and all(map(_is_in_order, columns))
+    states = observations if is_one_array else _states(recordings, columns)
+    return Episodes(values, _ends(recordings), names, observations, states, origins=_origins(recordings))
+
+
+def _is_in_order(columns: list[int]) -> bool:
+    return columns == list(range(len(columns)))
+
+
+def _origins(recordings: Sequence[Recording]) -> Origins:
+    files: list[str] = []
+    file_of, numbers = [], []
+    for one in recordings:
+        file_of.append(len(files) + (np.zeros(len(one.ends), np.int64) if one.file_of is None else one.file_of))
+        files += [one.place] if one.file_of is None else one.files
+        numbers.append(np.arange(len(one.ends)) if one.numbers is None else one.numbers)
+    has_frames = any(one.frames is not None for one in recordings)
+    frames = np.concatenate(list(map(_frames, recordings))) if has_frames else None
+    names = tuple(file.encode(errors="replace").decode() for file in files)  # a file's name need not be Unicode
+    return Origins(names, np.concatenate(file_of), np.concatenate(numbers), frames)
+
+
+def _frames(recording: Recording) -> NDArray[Any]:
+    if recording.frames is not None:
+        return recording.frames
+    return np.arange(len(recording.values)) - np.repeat(starts_of(recording.ends), lengths_of(recording.ends))
 
 
 def _observations(recordings: Sequence[Recording]) -> NDArray[Any] | None:
@@ -72,7 +98,8 @@ def join_cells(parts: Sequence[tuple[Recording, NDArray[np.int64]]]) -> Cells:
         )
     columns = [list(range(recording.width)) for recording in recordings]
     narrowest = np.min_scalar_type(-int(bins.max()))
-    return Cells(_stack([one.values for one in recordings], columns, ABSENT, narrowest), _ends(recordings), bins)
+    values = _stack([one.values for one in recordings], columns, ABSENT, narrowest)
+    return Cells(values, _ends(recordings), bins, _origins(recordings))
 
 
 def _differ(one: Recording, other: Recording) -> bool:
@@ -107,6 +134,8 @@ def _stack(arrays: Sequence[NDArray[Any]], columns: list[list[int]], absent: flo
     if steps > limits.MAX_STEPS:
         raise InputError(f"The data has {steps:,} steps; the limit is {limits.MAX_STEPS:,}. Use fewer files.")
     limits.require_memory(steps * width * np.dtype(dtype).itemsize, "Joining the files", "Use fewer files.")
+    if all(len(own) == width and _is_in_order(own) for own in columns):
+        return np.concatenate(arrays, out=np.empty((steps, width), dtype), casting="unsafe")
     values = np.full((steps, width), absent, dtype)
     start = 0
     for array, own in zip(arrays, columns, strict=True):

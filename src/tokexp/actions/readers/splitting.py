@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import limits
-from tokexp.actions.corpus import Cells, Episodes
+from tokexp.actions.corpus import Cells, Episodes, Origins
 from tokexp.corpus import Split, ends_of, lengths_of
 from tokexp.errors import InputError
 from tokexp.parallel import map_blocks
@@ -66,7 +66,12 @@ def select(corpus: Steps, keep: NDArray[np.bool_]) -> Steps:
     # The first and the end row of each run of kept episodes.
     runs = np.append(0, corpus.ends)[np.diff(keep, prepend=False, append=False)].reshape(-1, 2)
     arrays = {name: getattr(corpus, name, None) for name in ("values", "observation", "state")}
-    kept: Any = {name: _rows(array, runs) for name, array in arrays.items() if array is not None}
+    distinct = {id(array): array for array in arrays.values() if array is not None}  # the state may be the observation
+    copies = {key: _rows(array, runs) for key, array in distinct.items()}
+    kept: Any = {name: copies[id(array)] for name, array in arrays.items() if array is not None}
+    if origins := corpus.origins:
+        frames = None if origins.frames is None else _rows(origins.frames, runs)
+        kept["origins"] = Origins(origins.files, origins.file_of[keep], origins.numbers[keep], frames)
     return replace(corpus, ends=ends_of(lengths_of(corpus.ends)[keep]), **kept)
 
 

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides",
         nargs="*",
         metavar="OVERRIDE",
-        help="data.key, data.columns, data.episode_column or data.unit of INPUT; data.path where a split has moved",
+        help="keys that say what to read of INPUT, such as data.key; data.path where a split has moved",
     )
     parser.add_argument("--field", action="append", default=[], metavar="NAME", help="a field to encode; repeatable")
     parser.add_argument(
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--part", metavar="I/N", help="only the I-th of N parts, counted from 0, into an OUT of its own"
     )
+    parser.add_argument("--stride", type=int, metavar="N", help="start a chunk every N steps; default: data.chunk")
     parser.add_argument("--overwrite", action="store_true", help="replace OUT and all that it holds")
 
 
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         part=WHOLE if arguments.part is None else _part(arguments.part),
         is_flat=arguments.format == "bin",
         eos=arguments.eos,
+        stride=arguments.stride,
     )
     empty = f" ({written.empty:,} with an empty field)" if written.empty else ""
     print(f"{arguments.out}: {written.records:,} records{empty}, {written.tokens:,} tokens, {written.form}")
