@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import xxhash
@@ -102,12 +103,21 @@ def repeat_warning(data: DataSettings) -> str | None:
     if data.is_generated:
         return None
     paths = [_path(data)] if data.test_path is None else [_path(data), data.test_path]
-    counts = Counter(file.resolve() for path in paths for file in input_paths(path, data))
-    in_sets = {file.resolve() for files in named_sets(data.test_sets, data).values() for file in files}
-    counts.update(in_sets and in_sets & {file.resolve() for file in input_paths(_path(data), data)})
-    if (data.has_test_files or data.holdout > 0) and (twice := [file for file in counts if counts[file] > 1]):
+    files = [(_identity(file), file) for path in paths for file in input_paths(path, data)]
+    counts = Counter(identity for identity, _ in files)
+    in_sets = {_identity(file) for own in named_sets(data.test_sets, data).values() for file in own}
+    counts.update(in_sets and in_sets & set(map(_identity, input_paths(_path(data), data))))
+    if (data.has_test_files or data.holdout > 0) and (twice := [file for it, file in files if counts[it] > 1]):
         return (
             f"{twice[0]} is read more than once, so held-out data may have been trained on. "
             "Let data.path and the test data name each file once."
         )
     return None
+
+
+def _identity(file: Path) -> object:
+    """The same for every way to a file, at less cost than resolving it. Some file systems number no file."""
+    with suppress(OSError):
+        if (status := file.stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(file)

@@ -1,16 +1,19 @@
 """From what a user typed (a file, a folder, a glob or a list of them) to files, in a stable order."""
 
+import functools
 import glob
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tokexp.errors import InputError
 from tokexp.files import OUTPUT_MARKER
 from tokexp.sources import hub
 
 PathSpec = str | Path | Sequence[str | Path]
+_DIGITS = re.compile(r"([0-9]+)")
 
 
 def without_compression(name: str) -> str:
@@ -19,10 +22,14 @@ def without_compression(name: str) -> str:
 
 def natural_order(path: str | Path) -> list[tuple[list[str | int], str]]:
     """A sort key under which episode_2 comes before episode_10, whatever the locale and the file system."""
-    return [
-        ([int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", part))], part)
-        for part in Path(path).parts
-    ]
+    return list(map(_name_order, (path if isinstance(path, Path) else Path(path)).parts))
+
+
+@functools.lru_cache(maxsize=2**12)  # the files of a folder share all their other parts
+def _name_order(name: str) -> tuple[list[str | int], str]:
+    pieces: list[Any] = _DIGITS.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
 def find_files(
@@ -66,13 +73,16 @@ def local_folders(entry: str) -> list[Path]:
 
 def skipped_files(folder: Path, taken: Collection[Path]) -> Iterator[Path]:
     """The visible files below `folder` that are neither among those `taken` nor in a dataset that is."""
+    known = set(map(os.path.normpath, taken))  # a Path for each of many files would cost more than the listing
     for parent, folders, names in os.walk(folder):
         if Path(parent) in taken or (OUTPUT_MARKER in names and Path(parent) != folder):
             folders.clear()
             continue
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=natural_order)
-        visible = (Path(parent, name) for name in sorted(names, key=natural_order) if not name.startswith("."))
-        yield from (file for file in visible if file not in taken)
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=_name_order)
+        others = (
+            name for name in names if not name.startswith(".") and os.path.normpath(f"{parent}/{name}") not in known
+        )
+        yield from (Path(parent, name) for name in sorted(others, key=_name_order))
 
 
 def _matches(local: str, entry: str) -> list[Path]:
@@ -100,10 +110,16 @@ def _below(
     if real in above:  # a link back to a folder that is being read
         return
     try:
-        children = [child for child in path.iterdir() if not child.name.startswith(".")]
+        with os.scandir(path) as entries:
+            children = {entry.name: _is_folder(entry) for entry in entries if not entry.name.startswith(".")}
     except OSError as error:
         raise InputError(f"Cannot list {path}: {error.strerror}. Check its permissions.") from error
-    for child in sorted(children, key=natural_order):
-        is_own_output = os.path.exists(child / OUTPUT_MARKER)  # noqa: PTH110
-        if not is_own_output and (child.name.lower().endswith(endings) or child.is_dir()):
-            yield from _below(child, endings, is_dataset, above | {real})
+    for name in sorted(children, key=_name_order):
+        if not children[name]:
+            yield from [path / name] if name.lower().endswith(endings) else []
+        elif not os.path.exists(path / name / OUTPUT_MARKER):  # noqa: PTH110
+            yield from _below(path / name, endings, is_dataset, above | {real})
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 (a link may lead to itself)

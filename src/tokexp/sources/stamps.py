@@ -30,8 +30,9 @@ def stamp(paths: Iterable[Path]) -> str | None:
 
 def _files(path: Path) -> Iterator[str]:
     top = str(path.absolute())
-    if not path.is_dir():
+    if not os.path.isdir(top):  # noqa: PTH112
         yield top
+        return
     seen = set()
     for folder, inner, names in os.walk(top, followlinks=True):
         is_new = (real := os.path.realpath(folder)) not in seen  # links may form a loop

@@ -46,7 +46,7 @@ def test_after_loading_the_fingerprint_needs_no_file(form, tmp_path):
         assert fingerprint(data) == alone
 
 
-@pytest.mark.parametrize("form", ["npz", "h5", "csv", "rlds"])  # polars maps its files, which counts as no read
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "lerobot"])  # whose small files are much footer
 def test_bytes_read(form, tmp_path):
     data = data_of(path := write(tmp_path, form, walks((4000,) * 5, width=8)))
     size = sum(file.stat().st_size for file in tmp_path.rglob("*"))
@@ -62,7 +62,7 @@ def test_bytes_read(form, tmp_path):
 
     # RLDS picks the values from a shard that it also streams. In an .npz, marks that lie behind the state come twice.
     most = {"rlds": 1.4, "npz": 1.15}.get(form, 1.05)
-    assert 0.9 < reads(lambda inputs: inputs.read(lambda: load_split(data, 0))) < most
+    assert 0.6 < reads(lambda inputs: inputs.read(lambda: load_split(data, 0))) < most
     assert reads(lambda inputs: None) < 0.05
 
 

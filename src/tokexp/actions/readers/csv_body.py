@@ -22,7 +22,7 @@ from tokexp.corpus import ends_of, starts_of
 from tokexp.errors import InputError
 from tokexp.sources.digests import opened
 
-BLOCK_BYTES = 2**23  # text is several times the size of its numbers, so it is never held whole
+BLOCK_BYTES = 2**22  # text is several times the size of its numbers, so it is never held whole
 _COMMENT = r"^\s*#(\s|$)"
 
 
@@ -140,6 +140,7 @@ def _parse(body: bytes, layout: Layout, as_text: Sequence[str]) -> tuple[Any, li
             delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         arrow.ConvertOptions(column_types=types, null_values=[""], true_values=[], false_values=[]),
+        pa.system_memory_pool(),  # Arrow's own keeps what is freed
     )
     return table, odd
 

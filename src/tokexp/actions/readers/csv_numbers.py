@@ -32,10 +32,12 @@ class Fields:
 
     def labels(self, name: str) -> pl.Series:
         """Null where a value is missing."""
-        text, lower = self.text(name), self.text(name).str.to_lowercase()
+        text = self.text(name)
+        lower = (distinct := text.rle().struct["value"]).str.to_lowercase()
         if lower.is_in(["true", "false"]).all():
-            return lower == "true"
-        return text.set(lower.is_in(_MISSING).fill_null(False), None)
+            return text.str.to_lowercase() == "true"
+        missing = distinct.filter(lower.is_in(_MISSING))
+        return text.set(text.is_in(missing.implode()).fill_null(False), None) if len(missing) else text
 
     def marks(self, name: str) -> pl.Series:
         """As text, if that is what it holds."""

@@ -24,6 +24,7 @@ from tokexp.actions.readers.tables import FRAME, Table, group_rows, holds_number
 from tokexp.corpus import pieces
 from tokexp.errors import InputError, reading
 from tokexp.sources.batches import in_batches
+from tokexp.sources.paths import natural_order
 from tokexp.sources.sharing import shared
 
 
@@ -52,7 +53,8 @@ def read_lerobot(folder: Path, data: ActionData) -> Recording:
     chosen, notes = _choose_features(files[0], data, folder)
     parts = _read_parts(files, chosen)
     if meta.episodes:
-        episodes = _listed(meta, parts, homes, [file for file in on_disk if file not in set(files)], chosen, notes)
+        spare = sorted(set(on_disk) - set(files), key=natural_order)
+        episodes = _listed(meta, parts, homes, spare, chosen, notes)
     else:
         episodes = _counted(meta, parts, notes)
     recording = _joined(episodes, folder, notes)

@@ -148,5 +148,5 @@ def _file_of(row: dict[str, Any], template: str, info: dict[str, Any], folder: P
         values |= {"chunk_index": _number(row[_CHUNK]), "file_index": _number(row[_FILE])}
     # Not str.format: the template is a stranger's text.
     fill = re.sub(r"\{(\w+)(?::0?(\d)d)?\}", lambda it: str(values.get(it[1], "{}")).zfill(int(it[2] or 0)), template)
-    is_inside = not Path(fill).is_absolute() and ".." not in Path(fill).parts
+    is_inside = not fill.startswith("/") and ".." not in fill.split("/")
     return folder / fill if is_inside and "{" not in fill else None

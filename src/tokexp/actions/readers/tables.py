@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -152,13 +153,19 @@ def holds_numbers(dtype: Any) -> bool:
 
 def side_by_side(chosen: Sequence[pl.Series], locate: Locate) -> tuple[NDArray[Any], tuple[str, ...] | None]:
     """The values of these columns, and the names of their dimensions."""
-    blocks = [_matrix(column, locate) for column in chosen]
+    flats = [_numbers(column, locate) for column in chosen]
+    rows = len(chosen[0])
+    widths = [len(flat) // rows for flat in flats]
+    is_narrow = all(flat.dtype == pl.Float32 for flat in flats)
+    values = np.empty((rows, sum(widths)), np.float32 if is_narrow else np.float64)
+    for flat, width, end in zip(flats, widths, accumulate(widths), strict=True):  # so that one is copied at a time
+        values[:, end - width : end] = flat.to_numpy().reshape(rows, width)
     names = tuple(
         f"{column.name}[{index}]" if column.dtype.is_nested() else column.name
-        for column, block in zip(chosen, blocks, strict=True)
-        for index in range(block.shape[1])
+        for column, width in zip(chosen, widths, strict=True)
+        for index in range(width)
     )
-    return np.hstack(blocks), None if len(chosen) == 1 and chosen[0].dtype.is_nested() else names
+    return values, None if len(chosen) == 1 and chosen[0].dtype.is_nested() else names
 
 
 def flattened(column: pl.Series, locate: Locate) -> pl.Series:
@@ -177,10 +184,10 @@ def flattened(column: pl.Series, locate: Locate) -> pl.Series:
     return column
 
 
-def _matrix(column: pl.Series, locate: Locate) -> NDArray[Any]:
+def _numbers(column: pl.Series, locate: Locate) -> pl.Series:
     flat = flattened(column, locate)
     if not (flat.dtype.is_numeric() or flat.dtype in (pl.Boolean, pl.Null)):
         raise InputError(
             f"{locate(0)}: {flat.name} holds {flat.dtype}, not numbers. Set data.columns to other columns."
         )
-    return flat.cast(pl.Float32 if flat.dtype == pl.Float32 else pl.Float64).to_numpy().reshape(len(column), -1)
+    return flat.cast(pl.Float32 if flat.dtype == pl.Float32 else pl.Float64)
