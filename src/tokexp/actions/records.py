@@ -3,19 +3,17 @@
 from collections.abc import Iterable
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tokexp import limits
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.set_bpe import SetTokenizer
-from tokexp.actions.options import ActionData, StepData
-from tokexp.actions.quantizers.chunks import Cuts, contexts_at
+from tokexp.actions.options import StepData
+from tokexp.actions.quantizers.chunks import Cuts
 from tokexp.actions.shapes import root_rows
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.analysis.bias.places import PlacedIds, in_runs, join_held_out
 from tokexp.corpus import IdSequences, ends_of, lengths_of
-from tokexp.shards.tables import list_column
 from tokexp.tokenizer.base import Tokenizer
 
 
@@ -23,24 +21,6 @@ def locate_records(corpus: Episodes | Cells, data: StepData) -> tuple[NDArray[np
     """The episode of each record, and its steps."""
     cuts = Cuts.of(corpus.ends, data.chunk)
     return np.searchsorted(corpus.ends, cuts.first, side="right"), cuts
-
-
-def record_details(corpus: Episodes | Cells, data: StepData) -> pl.DataFrame:
-    episode, cuts = locate_records(corpus, data)
-    active = corpus.active[episode]
-    details = {
-        "episode": pl.Series(episode),
-        "start": pl.Series(cuts.first - cuts.episode_start),
-        "steps": pl.Series(cuts.steps),
-        "active_dims": list_column(np.nonzero(active)[1].astype(np.int32), ends_of(active.sum(axis=1))),
-    }
-    if isinstance(corpus, Episodes):
-        nested = pl.List(pl.List(pl.Float64))
-        if (contexts := contexts_at(corpus, cuts, data.chunk, ActionData.of(data).context)) is None:
-            details["context"] = pl.repeat(None, len(episode), dtype=nested, eager=True)
-        else:
-            details["context"] = pl.Series(contexts).cast(nested)
-    return pl.DataFrame(details)
 
 
 def place_ids(
