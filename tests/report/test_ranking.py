@@ -228,6 +228,11 @@ def test_labels_never_collide(parts, is_path):
     assert len({value_of(key, row[key]) for row in rows}) == len(rows)
 
 
+def test_a_long_default_goes_by_that_word(job, text):
+    runs = [job({}, 1, like=text), job({"tokenizer.pattern": "o200k"}, 2, like=text)]
+    assert [it.label for it in dataset_of(runs).settings] == ["tokenizer.pattern=default", "tokenizer.pattern=o200k"]
+
+
 def test_labels_show_where_values_differ(job, text):
     runs = [job({"tokenizer.pattern": f"{'a' * 40}{n}{'b' * 40}"}, n, like=text) for n in (1, 3)]
     labels = [setting.label for setting in dataset_of(runs).settings]

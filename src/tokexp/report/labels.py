@@ -8,7 +8,9 @@ from typing import Any
 
 from tokexp.report.wording import MAX_VALUE_LENGTH, Labelled, shortened, value_of
 from tokexp.settings.paths import path_keys
+from tokexp.settings.schema import default_of, schema
 
+_DEFAULT = "default"  # says more than a part of a long default does
 _CONTEXT = 10  # characters on each side of where two texts differ
 # Such a value still compares and serialises as the plain one, so only `value_of` has to know of its label.
 _LABELLED: dict[type, type] = {kind: type(kind.__name__, (kind, Labelled), {}) for kind in (str, list, dict)}
@@ -17,17 +19,25 @@ _LABELLED: dict[type, type] = {kind: type(kind.__name__, (kind, Labelled), {}) f
 def label_apart(rows: Sequence[dict[str, Any]], key: str) -> None:
     """In place. Shortening, or dropping a path's folders, can make different values look the same."""
     distinct = {json.dumps(row[key]): row[key] for row in rows if type(row[key]) in _LABELLED}
+    default = default_of(key) if key in schema() else None
     namesakes = defaultdict(list)
     for text, value in distinct.items():
-        namesakes[value_of(key, value)].append(text)
+        is_long_default = value == default and value_of(key, value) != value_of(key, value, is_whole=True)
+        namesakes[_DEFAULT if is_long_default else value_of(key, value)].append(text)
     taken = Counter(label for label, texts in namesakes.items() if len(texts) == 1)
     labelled = {}
+
+    def name(text: str, label: str) -> None:
+        labelled[text] = _LABELLED[type(distinct[text])](distinct[text])
+        labelled[text].label = label
+
+    for text in namesakes.get(_DEFAULT, ()):
+        name(text, _DEFAULT)
     for texts in (texts for texts in namesakes.values() if len(texts) > 1):
         wholes = [value_of(key, distinct[text], is_whole=True) for text in texts]
         for text, label in zip(texts, _differences(wholes, key in path_keys()), strict=True):
             taken[label] += 1
-            labelled[text] = value = _LABELLED[type(distinct[text])](distinct[text])
-            value.label = label if taken[label] == 1 else f"{label} #{taken[label]}"
+            name(text, label if taken[label] == 1 else f"{label} #{taken[label]}")
     for row in rows if labelled else ():
         row[key] = labelled.get(json.dumps(row[key]), row[key])
 
