@@ -14,6 +14,11 @@ _WORDS = 100_000
 _TEST_LINES = 200
 # Each language's share of the training lines, and the code point from which it takes its letters.
 _SCRIPTS = {"latin": (16, None), "cyrillic": (4, 0x430), "devanagari": (1, 0x915), "han": (2, 0x4E00)}
+# Where patterns differ: vowels that are combining marks, and no spaces.
+_PECULIARITIES = {
+    "devanagari": {ord(vowel): chr(0x93E + index) for index, vowel in enumerate("eiouéyö")},
+    "han": {ord(" "): ""},
+}
 
 
 def demo_lines(seed: int) -> list[str]:
@@ -41,7 +46,7 @@ def demo_languages(seed: int) -> tuple[dict[str, list[str]], dict[str, list[str]
         if (first := _SCRIPTS[name][1]) is None:
             return chosen
         table = {ord(letter): chr(first + index) for index, letter in enumerate(letters)}
-        table |= {ord(" "): ""} if name == "han" else {}
+        table |= _PECULIARITIES.get(name, {})
         return [line.lower().translate(table) for line in chosen]
 
     train = {name: write(name, np.array(lines[_TEST_LINES:], object)[owners == name].tolist()) for name in _SCRIPTS}
