@@ -52,24 +52,34 @@ void bind(py::module_ module) {
                without_gil([&] { check_corpus(corpus, atoms, threads); });
              });
 
-  module.def("train_spatial", [](const py::array& values, const Array<int64_t>& ends, const Array<int64_t>& bins,
-                                 const Array<int64_t>& rules, const Options& options, const py::object& progress) {
-    const Corpus corpus = corpus_of(values, ends);
-    Monitor monitor = python_monitor(progress);
-    return to_tuple(without_gil([&] { return train_spatial(corpus, {view(bins), view(rules)}, options, monitor); }));
-  });
+  py::class_<TiledSteps>(module, "TiledSteps").def(py::init<>());
+
+  module.def(
+      "train_spatial",
+      [](const py::array& values, const Array<int64_t>& ends, const Array<int64_t>& bins, const Array<int64_t>& rules,
+         const Options& options, const py::object& progress, TiledSteps* tiled) {
+        const Corpus corpus = corpus_of(values, ends);
+        Monitor monitor = python_monitor(progress);
+        return to_tuple(without_gil([&] {
+          return train_spatial(corpus, {view(bins), view(rules)}, options, monitor, tiled);
+        }));
+      },
+      py::arg("values"), py::arg("ends"), py::arg("bins"), py::arg("rules"), py::arg("options"), py::arg("progress"),
+      py::arg("tiled") = nullptr);
 
   module.def(
       "train_temporal",
       [](const py::array& values, const Array<int64_t>& ends, const Array<int64_t>& bins, const Array<int64_t>& rules,
-         const Options& options, const py::object& progress, int lookahead) {
+         const Options& options, const py::object& progress, int lookahead, TiledSteps* tiled) {
         const Corpus corpus = corpus_of(values, ends);
         Monitor monitor = python_monitor(progress);
-        return to_tuple(without_gil(
-            [&] { return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor); }));
+        TiledSteps taken = tiled ? std::exchange(*tiled, {}) : TiledSteps{};
+        return to_tuple(without_gil([&] {
+          return train_temporal(corpus, {view(bins), view(rules)}, lookahead, options, monitor, std::move(taken));
+        }));
       },
       py::arg("values"), py::arg("ends"), py::arg("bins"), py::arg("rules"), py::arg("options"), py::arg("progress"),
-      py::arg("lookahead"));
+      py::arg("lookahead"), py::arg("tiled") = nullptr);
 
   py::class_<Codec>(module, "Codec")
       .def(py::init([](const Array<int64_t>& bins, const Array<int64_t>& rules) {

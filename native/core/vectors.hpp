@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <cstdlib>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace tokexp {
 
 #if defined(__x86_64__)
@@ -37,18 +41,34 @@ void vectorized(Kernel&& kernel) {
 
 #endif
 
-// Calls visit(index) for each index below `count` that passes a test on 32-bit values. Inside vectorized(), vector
-// compares find them, so it costs little when few pass, and no mispredicted branch when many do.
+// A bit for each of 32 bytes that are 0 or 0xff.
+inline uint32_t bits_of(const uint8_t* flags) {
+#if defined(__x86_64__)
+  const auto half = [&](int at) {
+    return _mm_movemask_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(flags + at)));
+  };
+  return static_cast<uint32_t>(half(0)) | static_cast<uint32_t>(half(16)) << 16;
+#else
+  uint32_t bits = 0;
+  for (int at = 0; at < 32; ++at) bits |= (flags[at] & 1u) << at;
+  return bits;
+#endif
+}
+
+// Calls visit(index) for each index below `count` that passes a test. Inside vectorized(), vector compares find them,
+// so it costs little when few pass, and no mispredicted branch when many do.
 template <class Test, class Visit>
 void for_each_where(size_t count, Test test, Visit visit) {
-  const auto visit_run = [&](size_t first, uint32_t length) {
-    uint32_t passed = 0;
-    for (uint32_t at = 0; at < length; ++at) passed |= static_cast<uint32_t>(test(first + at)) << at;
-    for (; passed; passed &= passed - 1) visit(first + __builtin_ctz(passed));
+  const auto visit_run = [&](size_t first, size_t length) {
+    uint8_t flags[64] = {};
+    for (size_t at = 0; at < length; ++at) flags[at] = test(first + at) ? 0xff : 0;
+    for (uint64_t passed = bits_of(flags) | uint64_t{bits_of(flags + 32)} << 32; passed; passed &= passed - 1) {
+      visit(first + __builtin_ctzll(passed));
+    }
   };
   size_t first = 0;
-  for (; first + 32 <= count; first += 32) visit_run(first, 32);
-  visit_run(first, static_cast<uint32_t>(count - first));
+  for (; first + 64 <= count; first += 64) visit_run(first, 64);
+  if (first < count) visit_run(first, count - first);
 }
 
 }  // namespace tokexp

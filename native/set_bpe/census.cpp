@@ -18,52 +18,44 @@ void raise_floor(Census& census, size_t capacity) {
   const size_t every = rules.size() / kSample + 1;
   std::vector<Rank> sample;
   for (size_t at = 0; at < rules.size(); at += every) sample.push_back(rules[at]);
-  std::sort(sample.rbegin(), sample.rend());
+  const auto nth_best = [&](size_t place) {
+    std::nth_element(sample.rbegin(), sample.rend() - place - 1, sample.rend());
+    return sample[place];
+  };
   // Rules of equal count are wanted at about the same time. They are parted only if they are too many.
-  const Rank last = sample[capacity / every];
+  const Rank last = nth_best(capacity / every);
   const size_t too_many = capacity * 7 / 4 / every;
-  const bool ties_fit = too_many >= sample.size() || sample[too_many].count < last.count;
+  const bool ties_fit = too_many >= sample.size() || nth_best(too_many).count < last.count;
   census.floor = std::max(census.floor, ties_fit ? Rank::lowest_with(last.count) : last);
   rules.erase(std::remove_if(rules.begin(), rules.end(), [&](Rank rank) { return rank < census.floor; }), rules.end());
-}
-
-double visits_of(Token token, const Shards& shards) {
-  double visits = 0;
-  for (const auto& shard : shards) visits += static_cast<double>(shard->live(token)) * shard->followers();
-  return visits;
 }
 
 class CensusTaker {
  public:
   CensusTaker(const Shards& shards, const Vocabulary& vocabulary, Neighbourhood around, Rank floor, Crew& crew)
-      : shards_(shards), vocabulary_(vocabulary), around_(around), floor_(floor), scratch_(around, crew) {}
+      : shards_(shards), vocabulary_(vocabulary), reach_(around.reach), floor_(floor), tally_(around), pacer_(crew) {}
 
-  // Adds what follows the token in the shards first, first + step, ...
-  void count(Token token, size_t first, size_t step) {
-    // Sweeping a counter costs a small fraction of listing one.
-    scratch_.lists_touched = step == 1 && 32 * visits_of(token, shards_) <
-                                              static_cast<double>(vocabulary_.size()) * std::max(around_.reach, 1);
-    for (size_t shard = first; shard < shards_.size(); shard += step) shards_[shard]->count_followers(token, scratch_);
+  // Counts what follows the token in the shards first, first + step, ...
+  void count(Token token, int64_t instances, size_t first, size_t step) {
+    tally_.open({std::min(reach_, 1), reach_, vocabulary_.size(), instances});
+    for (size_t shard = first; shard < shards_.size(); shard += step) {
+      shards_[shard]->count_followers(token, rows_, tally_, pacer_);
+    }
   }
 
   // Takes over what another has counted of the same token.
-  void absorb(CensusTaker& other) {
-    for_each_offset([&](int offset) {
-      uint32_t *mine = counters_at(offset), *theirs = other.counters_at(offset);
-      std::transform(mine, mine + vocabulary_.size(), theirs, mine, std::plus<>());
-      std::fill_n(theirs, vocabulary_.size(), 0);
-    });
-  }
+  void absorb(CensusTaker& other) { tally_.absorb(other.tally_); }
 
-  // Turns the counts into rules, and clears them.
+  // Turns the counts into rules.
   void harvest(Token token) {
-    if (!scratch_.lists_touched) return for_each_offset([&](int offset) { vectorized([&] { sweep(token, offset); }); });
-    uint32_t* counters = scratch_.counters.data();
-    for (const uint32_t at : scratch_.touched) {
-      if (counters[at] >= floor_.count) consider(token, around_.token(at), around_.distance(at), counters[at]);
-      counters[at] = 0;
-    }
-    scratch_.touched.clear();
+    vectorized([&] {
+      tally_.drain(floor_.count, [&](int offset, Token other, uint32_t count) {
+        // Live tokens never overlap, so the span is all that can make a rule illegal.
+        if (offset + vocabulary_.shape(other).span > reach_ + 1) return;
+        const bool swaps = offset == 0 && other < token;
+        found_.push_back(Rank::of(count, {swaps ? other : token, swaps ? token : other, offset}));
+      });
+    });
   }
 
   // Moves the rules found so far to the shared census, and learns its floor.
@@ -78,34 +70,13 @@ class CensusTaker {
   const Rank& floor() const { return floor_; }
 
  private:
-  uint32_t* counters_at(int offset) { return scratch_.counters.data() + around_.index(offset, 0); }
-
-  template <class Visit>
-  void for_each_offset(Visit visit) const {
-    for (int offset = std::min(around_.reach, 1); offset <= around_.reach; ++offset) visit(offset);
-  }
-
-  void sweep(Token token, int offset) {
-    uint32_t* counters = counters_at(offset);
-    for_each_where(
-        vocabulary_.size(), [counters, least = floor_.count](size_t other) { return counters[other] >= least; },
-        [&](size_t other) { consider(token, static_cast<Token>(other), offset, counters[other]); });
-    std::fill_n(counters, vocabulary_.size(), 0);
-  }
-
-  void consider(Token token, Token other, int offset, uint32_t count) {
-    if (other >= vocabulary_.size()) return;  // an empty place
-    // Live tokens never overlap, so the span is all that can make a rule illegal.
-    if (offset + vocabulary_.shape(other).span > around_.reach + 1) return;
-    if (offset == 0 && other < token) std::swap(token, other);
-    found_.push_back(Rank::of(count, {token, other, offset}));
-  }
-
   const Shards& shards_;
   const Vocabulary& vocabulary_;
-  Neighbourhood around_;
+  int reach_;
   Rank floor_;
-  CensusScratch scratch_;
+  Tally tally_;
+  Pacer pacer_;
+  std::vector<Row> rows_;
   alignas(128) std::vector<Rank> found_;
 };
 
@@ -138,14 +109,14 @@ Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std
   const int64_t heavy = std::accumulate(instances.begin(), instances.end(), int64_t{0}) / (4 * crew.size());
   size_t shared = 0;
   for (; parts > 1 && shared < tokens.size() && instances[tokens[shared]] > heavy; ++shared) {
-    crew.run(parts, [&](int part) { taker(part).count(tokens[shared], part, parts); });
+    crew.run(parts, [&](int part) { taker(part).count(tokens[shared], instances[tokens[shared]], part, parts); });
     for (int part = 1; part < parts; ++part) taker(0).absorb(taker(part));
     finish(tokens[shared], 0);
   }
   crew.for_each(static_cast<int64_t>(tokens.size() - shared), [&](int64_t index, int part) {
     const Token token = tokens[shared + index];
     if (instances[token] < taker(part).floor().count) return;
-    taker(part).count(token, 0, 1);
+    taker(part).count(token, instances[token], 0, 1);
     finish(token, part);
   });
   if (census.rules.size() > capacity + capacity / 4) raise_floor(census, capacity);

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <memory>
-
-#include "core/big_vector.hpp"
 
 namespace tokexp::set_bpe {
 namespace {
 
 constexpr int64_t kBatch = 1024;
+constexpr int64_t kJobSteps = 16 * kBatch;
 
 class StepBytes {
  public:
@@ -80,7 +78,8 @@ class StepTable {
 
   void prefetch(uint32_t hash) const { __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]); }
 
-  void add(uint32_t step, uint32_t hash) {
+  // Returns the step's kind.
+  uint32_t add(uint32_t step, uint32_t hash) {
     Slot& slot =
         find(hash, [&](const Slot& one) { return one.hash == hash && bytes_.equal(distinct_.steps[one.kind], step); });
     if (slot.kind == kFree) {
@@ -89,6 +88,7 @@ class StepTable {
       distinct_.weights.push_back(0);
     }
     ++distinct_.weights[slot.kind];
+    return slot.kind;
   }
 
   DistinctSteps take() { return std::move(distinct_); }
@@ -114,43 +114,74 @@ class StepTable {
   DistinctSteps distinct_;
 };
 
+// What one thread finds. It lists its steps' kinds apart, since those of all threads would share every cache line.
+struct Part {
+  DistinctSteps distinct;
+  BigVector<uint32_t> kinds;
+  std::vector<size_t> job_starts;  // in `kinds`
+  uint32_t first_kind = 0;         // among those of all parts
+};
+
 }  // namespace
 
-DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew) {
+DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew, Unfilled<uint32_t>* kind_of_step) {
   const StepBytes bytes(corpus);
-  const std::unique_ptr<uint32_t[]> hashes(new uint32_t[corpus.steps]);
-  const int64_t job_steps = 16 * kBatch;
-  crew.for_each((corpus.steps + job_steps - 1) / job_steps, [&](int64_t job, int) {
-    const int64_t end = std::min((job + 1) * job_steps, corpus.steps);
-    for (int64_t step = job * job_steps; step < end; ++step) hashes[step] = bytes.hash(step);
+  Unfilled<uint32_t> hashes(corpus.steps);
+  const int64_t jobs = (corpus.steps + kJobSteps - 1) / kJobSteps;
+  const auto steps_of = [&](int64_t job) {
+    return Steps{job * kJobSteps, std::min((job + 1) * kJobSteps, corpus.steps)};
+  };
+  crew.for_each(jobs, [&](int64_t job, int) {
+    const auto [begin, end] = steps_of(job);
+    for (int64_t step = begin; step < end; ++step) hashes[step] = bytes.hash(step);
   });
 
-  const int64_t parts = std::clamp<int64_t>(threads, 1, corpus.steps / job_steps + 1);
-  std::vector<DistinctSteps> distinct(parts);
+  const int64_t parts = std::clamp<int64_t>(threads, 1, corpus.steps / kJobSteps + 1);
+  const auto part_of = [&](int64_t step) { return int64_t{hashes[step]} * parts >> 32; };
+  std::vector<Part> found(parts);
   crew.for_each(parts, [&](int64_t part, int) {
     StepTable table(bytes);
+    Part mine;
+    if (kind_of_step) mine.kinds.reserve(corpus.steps);  // what stays unused costs no memory
     Pacer pacer(crew);
-    std::array<uint32_t, kBatch> own;
+    std::array<uint32_t, kBatch> own, kinds;
     for (int64_t begin = 0; begin < corpus.steps; begin += kBatch) {
+      if (begin % kJobSteps == 0) mine.job_starts.push_back(mine.kinds.size());
       size_t count = 0;
       for (int64_t step = begin; step < std::min(begin + kBatch, corpus.steps); ++step) {
         own[count] = static_cast<uint32_t>(step);
-        count += int64_t{hashes[step]} * parts >> 32 == part;
+        count += part_of(step) == part;
       }
       table.make_room(count);
       for (size_t at = 0; at < count; ++at) {
         if (at + 16 < count) table.prefetch(hashes[own[at + 16]]);
-        table.add(own[at], hashes[own[at]]);
+        kinds[at] = table.add(own[at], hashes[own[at]]);
       }
+      if (kind_of_step) mine.kinds.insert(mine.kinds.end(), kinds.begin(), kinds.begin() + count);
       pacer.advance(kBatch * corpus.width);
     }
-    distinct[part] = table.take();
+    mine.distinct = table.take();
+    found[part] = std::move(mine);
   });
-  DistinctSteps& all = distinct[0];
+  DistinctSteps& all = found[0].distinct;
   for (int64_t part = 1; part < parts; ++part) {
-    all.steps.insert(all.steps.end(), distinct[part].steps.begin(), distinct[part].steps.end());
-    all.weights.insert(all.weights.end(), distinct[part].weights.begin(), distinct[part].weights.end());
+    const DistinctSteps& distinct = found[part].distinct;
+    found[part].first_kind = static_cast<uint32_t>(all.steps.size());
+    all.steps.insert(all.steps.end(), distinct.steps.begin(), distinct.steps.end());
+    all.weights.insert(all.weights.end(), distinct.weights.begin(), distinct.weights.end());
   }
+  if (!kind_of_step) return std::move(all);
+
+  crew.for_each(jobs, [&](int64_t job, int) {
+    std::vector<const uint32_t*> next;
+    for (const Part& part : found) next.push_back(part.kinds.data() + part.job_starts[job]);
+    const auto [begin, end] = steps_of(job);
+    for (int64_t step = begin; step < end; ++step) {
+      const int64_t part = part_of(step);
+      hashes[step] = found[part].first_kind + *next[part]++;
+    }
+  });
+  *kind_of_step = std::move(hashes);
   return std::move(all);
 }
 

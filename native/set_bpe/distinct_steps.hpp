@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/big_vector.hpp"
 #include "core/crew.hpp"
 #include "set_bpe/corpus.hpp"
 
@@ -14,7 +15,8 @@ struct DistinctSteps {
   std::vector<uint32_t> weights;
 };
 
-// Each of `threads` finds the kinds with its share of the hashes.
-DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew);
+// Each of `threads` finds the kinds with its share of the hashes. `kind_of_step`, if given, receives for each step
+// its place in the result.
+DistinctSteps find_distinct_steps(const Corpus& corpus, int threads, Crew& crew, Unfilled<uint32_t>* kind_of_step);
 
 }  // namespace tokexp::set_bpe

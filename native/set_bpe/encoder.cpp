@@ -15,7 +15,7 @@ struct Group {
   int64_t first_episode = 0;
   int64_t rows = 0;
   std::vector<Stretch> episodes;
-  BigVector<Token> ids;
+  Unfilled<Token> ids;
 };
 
 std::vector<Group> group_episodes(const Corpus& corpus, const Vocabulary& vocabulary) {
@@ -89,7 +89,7 @@ IdSequences Encoder::encode(const Corpus& corpus, int threads, Monitor& monitor)
     for (Group& group : groups) {
       for (size_t at = 0; at < group.episodes.size(); ++at) result.ends[group.first_episode + at] += result.ids.size();
       result.ids.insert(result.ids.end(), group.ids.begin(), group.ids.end());
-      group.ids = BigVector<Token>();
+      group.ids = Unfilled<Token>();
     }
   });
   return result;

@@ -21,14 +21,14 @@ constexpr int64_t kTokensPerShardAndMerge = 100;
 // What one shard's thread writes during a merge: the counts around its matches, and those of them that the book asked
 // for.
 struct alignas(128) ShardScratch {
-  explicit ShardScratch(Neighbourhood around) : counters(around.size()) {}
+  explicit ShardScratch(Neighbourhood around) : tally(around) {}
 
   uint32_t* room_for(size_t count) {
     if (answers.size() < count) answers.resize(2 * count);
     return answers.data();
   }
 
-  NeighbourCounts counters;
+  Tally tally;
   std::vector<uint32_t> answers;
   double question_seconds = 0;
 };
@@ -58,14 +58,15 @@ class Greedy {
       if (stop) return *stop;
       // Gains fall about as one over the number of merges.
       const double done = static_cast<double>(training_.merges.size()) / static_cast<double>(merges);
-      least_count = static_cast<uint32_t>(std::max(book.floor().count * std::max(done, 0.125) * 0.75, 1.0));
+      least_count = static_cast<uint32_t>(std::max(book.floor().count * std::max(done, 0.125) * 0.75 + 0.5, 1.0));
       if (vocabulary_.size() == size_before || capacity < kMostRules) capacity *= 2;
     }
     return Stop::kReached;
   }
 
-  // Freeing thousands of sets is work worth sharing.
-  void drop_shards() {
+  void finish() {
+    if (corpus_.finish) corpus_.finish();
+    // Freeing thousands of sets is work worth sharing.
     crew_.for_each(static_cast<int64_t>(scratch_.size()), [&](int64_t shard, int) { corpus_.shards[shard].reset(); });
   }
 
@@ -76,12 +77,13 @@ class Greedy {
   // Each merge spoils a few rules for every follower of a token, so that many must be in stock. But keeping a rule
   // costs as much as dozens of visits, so where a census is cheap it is better to take another.
   size_t first_capacity(size_t merges) const {
-    double tokens = 1, visits = 0;
+    double tokens = 1, pairs = 0, visits = 0;
     for (const auto& shard : corpus_.shards) {
       tokens += static_cast<double>(shard->live_tokens());
-      visits += static_cast<double>(shard->live_tokens()) * shard->followers();
+      pairs += static_cast<double>(shard->live_tokens()) * shard->followers();
+      visits += static_cast<double>(shard->live_tokens()) * shard->visits();
     }
-    const double stock = 1.5 * std::max(visits / tokens, 24.0) * static_cast<double>(merges);
+    const double stock = 1.5 * std::max(pairs / tokens, 24.0) * static_cast<double>(merges);
     return std::max(std::min(static_cast<size_t>(std::min(stock, visits / 48)), kMostRules), 4 * merges);
   }
 
@@ -100,11 +102,12 @@ class Greedy {
           contest.next_round(std::min<size_t>(options_.limit - vocabulary_.size(), kLongestRound));
       if (winners.empty()) return Rank::lowest_with(1) < book.floor() ? std::nullopt : std::optional(Stop::kNoRuleLeft);
       const Token first_child = vocabulary_.size();
+      if (winners[0].count < options_.min_count) return Stop::kBelowMinCount;
       for (const Rank winner : winners) {
-        if (winner.count < options_.min_count) return Stop::kBelowMinCount;
-        adopt(winner);
+        if (winner.count >= options_.min_count) adopt(winner);
       }
       apply(book.questions(first_child), book);
+      if (winners.back().count < options_.min_count) return Stop::kBelowMinCount;
       ++training_.counters["rounds"];
       monitor.report(static_cast<int64_t>(training_.merges.size()));
     }
@@ -133,18 +136,18 @@ class Greedy {
     size_t count = 0;
     for (const Questions& questions : round) count += questions.size();
     for_each_shard([&](Shard& shard, ShardScratch& scratch) {
-      uint32_t *counters = scratch.counters.data(), *answer = scratch.room_for(count);
+      uint32_t* answer = scratch.room_for(count);
       Pacer pacer(crew_);
-      Stopwatch watch;
       for (const Questions& questions : round) {
-        // Only the counters that are asked about get cleared. The others hold rubbish, and may wrap around.
-        questions.for_each([&](uint32_t at) { counters[at] = 0; });
-        scratch.question_seconds += watch.lap();
-        shard.merge(vocabulary_.rule(questions.child), questions.child, counters, pacer);
-        watch.lap();
-        questions.for_each([&](uint32_t at) { *answer++ = counters[at]; });
+        const Token child = questions.child;
+        scratch.tally.open({-corpus_.around.reach, questions.last_distance, child + 1, corpus_.instances[child]});
+        shard.merge(vocabulary_.rule(child), child, scratch.tally, pacer);
+        const Stopwatch watch;
+        scratch.tally.read([&](const auto* counters) { questions.answer(counters, answer); });
+        scratch.tally.clear();
+        scratch.question_seconds += watch.seconds();
+        answer += questions.size();
       }
-      scratch.question_seconds += watch.lap();
     });
     const uint32_t* answers = add_answers(count);
     for (const Questions& questions : round) {
@@ -216,7 +219,7 @@ Training train_greedily(const Corpus& corpus, Vocabulary& vocabulary, const Opti
     counters["prepare_seconds"] = watch.seconds();
     Greedy greedy(std::move(sharded), vocabulary, options, crew, training);
     training.stop = greedy.run(monitor);
-    greedy.drop_shards();
+    greedy.finish();
     shared_seconds += crew.parallel_seconds() - greedy.question_seconds();
   });
   counters["serial_seconds"] = watch.seconds() - shared_seconds;

@@ -19,6 +19,7 @@ struct ShardedCorpus {
   // No merge can go on gaining more than the tokens divided by the merges to go. The first census keeps the rules
   // down to this fraction of that. Too high a guess costs another census, and too low a one longer lists.
   double floor_share;
+  std::function<void()> finish;  // if set, it runs after the last merge, while the shards are still there
 };
 
 // One more than the highest token that training on so many live tokens can make.

@@ -11,12 +11,14 @@ inline constexpr int kStrideUnit = 32;
 
 // Numbers each (distance in steps, token) that can lie near a root, for dense arrays of counters.
 struct Neighbourhood {
-  int reach;        // the longest offset: 0 in the spatial stage
-  uint32_t stride;  // above every token
+  int reach;         // the longest offset: 0 in the spatial stage
+  Token first_hole;  // above every token. The numbers from here on stand for empty places
+  uint32_t stride;   // above every hole
 
-  // An odd multiple of the unit, so that one token's counters at different distances spread over the cache's sets.
-  static uint32_t stride_for(int64_t tokens) {
-    return static_cast<uint32_t>((tokens / kStrideUnit + 1) | 1) * kStrideUnit;
+  // The stride is an odd multiple of the unit, so that one token's counters at different distances spread over the
+  // cache's sets.
+  static Neighbourhood of(int reach, Token first_hole, int holes) {
+    return {reach, first_hole, static_cast<uint32_t>(((first_hole + holes) / kStrideUnit + 1) | 1) * kStrideUnit};
   }
 
   uint32_t index(int distance, Token token) const { return static_cast<uint32_t>(distance + reach) * stride + token; }

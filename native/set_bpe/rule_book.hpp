@@ -50,13 +50,14 @@ struct Questions {
     return near_left.size + near_right.size + (some_child - first_child) * distances() + around.reach + distance;
   }
 
-  template <class Visit>
-  void for_each(Visit visit) const {
-    const auto [left, right, shift, first, last, farthest, numbering] = *this;  // copies, which no visit can change
-    for (const uint32_t at : left) visit(at);
-    for (const uint32_t at : right) visit(at + shift);
-    for (Token token = first; token <= last; ++token) {
-      for (int distance = -numbering.reach; distance <= farthest; ++distance) visit(numbering.index(distance, token));
+  template <class Count>
+  void answer(const Count* __restrict counters, uint32_t* __restrict answers) const {
+    for (const uint32_t at : near_left) *answers++ = counters[at];
+    for (const uint32_t at : near_right) *answers++ = counters[at + right_shift];
+    for (Token token = first_child; token <= child; ++token) {
+      for (int distance = -around.reach; distance <= last_distance; ++distance) {
+        *answers++ = counters[around.index(distance, token)];
+      }
     }
   }
 };

@@ -58,18 +58,15 @@ class SpatialShard final : public Shard {
   double followers() const override { return static_cast<double>(width_) / 2; }
   uint32_t gain(Rule) override { return 0; }  // no step holds a token twice
 
-  void count_followers(Token token, CensusScratch& scratch) const override {
+  void count_followers(Token token, std::vector<Row>& buffer, Tally& tally, Pacer& pacer) const override {
     const size_t first = vocabulary_.shape(token).slot + 1, width = width_;
     if (first == width) return;
-    uint32_t* counters = scratch.counters.data();
-    for_each_row(occurrences_.rows_of(token, scratch.rows), scratch.pacer, [&](Row row, uint32_t weight) {
-      const Id* ids = &grid_[row * width];
-      if (scratch.lists_touched) std::copy(ids + first, ids + width, std::back_inserter(scratch.touched));
-      count_each<Id>({ids + first, width - first}, 0, weight, counters);
+    for_each_row(occurrences_.rows_of(token, buffer), pacer, [&](Row row, uint32_t weight) {
+      tally.add<Id>({&grid_[row * width + first], width - first}, weight);
     });
   }
 
-  void merge(Rule rule, Token child, uint32_t* counters, Pacer& pacer) override {
+  void merge(Rule rule, Token child, Tally& tally, Pacer& pacer) override {
     const size_t kept = vocabulary_.shape(child).slot, width = width_;
     const size_t freed = std::max(vocabulary_.shape(rule.left).slot, vocabulary_.shape(rule.right).slot);
     const Id hole = static_cast<Id>(empty(freed));
@@ -77,8 +74,32 @@ class SpatialShard final : public Shard {
       Id* ids = &grid_[row * width];
       ids[kept] = static_cast<Id>(child);
       ids[freed] = hole;
-      count_each<Id>({ids, width}, 0, weight, counters);
+      tally.add<Id>({ids, width}, weight);
     });
+  }
+
+  size_t rows() const { return weights_.size(); }
+
+  size_t count_tokens() const {
+    size_t count = 0;
+    for (Token token = 0; token < vocabulary_.size(); ++token) count += occurrences_.count(token);
+    return count;
+  }
+
+  // Ends the merges. Writes the tokens of each row, from tokens[first] on, and where each row ends.
+  void list_tokens(Token* tokens, size_t first, uint64_t* ends, Pacer pacer) {
+    occurrences_ = {};
+    std::vector<Token> found(width_ + 1);
+    for (size_t row = 0; row < rows(); ++row) {
+      size_t count = 0;
+      for (const Token token : Span<const Id>{&grid_[row * width_], width_}) {
+        found[count] = token;
+        count += token < first_empty_;
+      }
+      std::copy_n(found.begin(), count, tokens + first);
+      ends[row] = first += count;
+      pacer.advance(width_);
+    }
   }
 
  private:
@@ -105,11 +126,27 @@ class SpatialShard final : public Shard {
   Occurrences occurrences_;
 };
 
+// The shards' rows, one after another, are the kinds of step.
+template <class Id>
+void hand_over(const std::vector<SpatialShard<Id>*>& shards, TiledSteps& tiled, Crew& crew) {
+  std::vector<size_t> first_rows{0}, first_tokens{0};
+  for (const SpatialShard<Id>* shard : shards) {
+    first_rows.push_back(first_rows.back() + shard->rows());
+    first_tokens.push_back(first_tokens.back() + shard->count_tokens());
+  }
+  tiled.make_room(first_rows.back(), first_tokens.back());
+  crew.for_each(static_cast<int64_t>(shards.size()), [&](int64_t index, int) {
+    shards[index]->list_tokens(tiled.tokens.data(), first_tokens[index], tiled.starts.data() + first_rows[index] + 1,
+                               Pacer(crew));
+  });
+}
+
 template <class Id>
 ShardedCorpus prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token first_empty, const Options& options,
-                      Crew& crew, Counters& counters) {
+                      TiledSteps* tiled, Crew& crew, Counters& counters) {
   const Stopwatch watch;
-  const DistinctSteps distinct = find_distinct_steps(corpus, std::min(options.threads, options.cores), crew);
+  const DistinctSteps distinct = find_distinct_steps(corpus, std::min(options.threads, options.cores), crew,
+                                                     tiled ? &tiled->kind_of_step : nullptr);
   counters["read_seconds"] = watch.seconds();
   const size_t rows = distinct.steps.size();
   const int shards = choose_shards(vocabulary, options, static_cast<int64_t>(rows) * corpus.width, counters);
@@ -123,27 +160,36 @@ ShardedCorpus prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token 
     };
     built[index] = std::visit(build, corpus.values);
   });
-  const Neighbourhood around{0, Neighbourhood::stride_for(first_empty + vocabulary.width())};
-  ShardedCorpus sharded{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32};
+  const Neighbourhood around = Neighbourhood::of(0, first_empty, vocabulary.width());
+  ShardedCorpus sharded{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32, {}};
+  std::vector<SpatialShard<Id>*> in_order;
   for (auto& shard : built) {
+    in_order.push_back(shard.get());
     for (Token token = 0; token < vocabulary.size(); ++token) {
       sharded.instances[token] += shard->first_instances()[token];
     }
     sharded.shards.push_back(std::move(shard));
   }
+  if (tiled)
+    sharded.finish = [in_order, tiled, &vocabulary, &crew] {
+      hand_over(in_order, *tiled, crew);
+      tiled->vocabulary_size = vocabulary.size();
+    };
   return sharded;
 }
 
 }  // namespace
 
-Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor) {
+Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor,
+                       TiledSteps* tiled) {
   if (vocabulary.size() != vocabulary.atom_count()) {
     refuse("The spatial stage starts from atoms. List it first, and once.");
   }
   return train_greedily(corpus, vocabulary, options, monitor, [&](Crew& crew, Counters& counters) {
     const Token first_empty = token_bound(vocabulary, options, corpus.steps * corpus.width);
     const bool is_narrow = first_empty + vocabulary.width() <= std::numeric_limits<uint16_t>::max();
-    return (is_narrow ? prepare<uint16_t> : prepare<Token>)(corpus, vocabulary, first_empty, options, crew, counters);
+    return (is_narrow ? prepare<uint16_t> : prepare<Token>)(corpus, vocabulary, first_empty, options, tiled, crew,
+                                                            counters);
   });
 }
 

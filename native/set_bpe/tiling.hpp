@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/big_vector.hpp"
+#include "core/crew.hpp"
 #include "core/types.hpp"
 
 namespace tokexp::set_bpe {
@@ -25,12 +26,26 @@ struct Placed {
 
 // Row r holds tokens[starts[r] : starts[r + 1]], in the order of their slots.
 struct Tiling {
-  BigVector<Token> tokens;
-  BigVector<uint32_t> starts{0};
+  Unfilled<Token> tokens;
+  Unfilled<uint32_t> starts{0};
 
   Row rows() const { return static_cast<Row>(starts.size() - 1); }
 
-  void add_empty_rows(Row count) { starts.resize(starts.size() + count, starts.back()); }
+  // Calls visit(row, place in `tokens`) in order. The lengths of rows would be branches to mispredict, so it marks
+  // where each begins, and keeps the last mark.
+  template <class Visit>
+  void for_each_place(Pacer pacer, Visit visit) const {
+    constexpr size_t kPlaces = 2048;
+    Row next = 1, row = 0;
+    for (size_t first = 0; first < tokens.size(); first += kPlaces) {
+      const size_t count = std::min(kPlaces, tokens.size() - first);
+      Row marks[kPlaces];
+      std::fill_n(marks, count, 0);
+      for (; starts[next] < first + count; ++next) marks[starts[next] - first] = next;
+      for (size_t at = 0; at < count; ++at) visit(row = std::max(row, marks[at]), first + at);
+      pacer.advance(count);
+    }
+  }
 
   // A counting sort: `placed` comes in the order of slots, and numbers the new rows from 0.
   void add_rows(Row count, Span<const Placed> placed) {

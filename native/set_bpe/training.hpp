@@ -1,8 +1,9 @@
-// The two stages of Set-BPE. Each continues a vocabulary, and keeps nothing else.
+// The two stages of Set-BPE. Each continues a vocabulary.
 #pragma once
 
 #include "core/training.hpp"
 #include "set_bpe/corpus.hpp"
+#include "set_bpe/tiled_steps.hpp"
 #include "set_bpe/vocabulary.hpp"
 
 namespace tokexp::set_bpe {
@@ -14,10 +15,12 @@ struct Options : TrainingOptions {
   size_t rules = 0;  // the most that the first census keeps; 0 chooses by the size of the job
 };
 
-Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor);
+// If `tiled` is given, it receives the corpus after these merges.
+Training train_spatial(const Corpus& corpus, Vocabulary vocabulary, const Options& options, Monitor& monitor,
+                       TiledSteps* tiled = nullptr);
 
-// The vocabulary holds the spatial merges.
+// The vocabulary holds the spatial merges. They are replayed, unless `tiled` is what their training left.
 Training train_temporal(const Corpus& corpus, Vocabulary vocabulary, int lookahead, const Options& options,
-                        Monitor& monitor);
+                        Monitor& monitor, TiledSteps tiled = {});
 
 }  // namespace tokexp::set_bpe

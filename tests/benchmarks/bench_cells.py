@@ -86,8 +86,8 @@ def report_speed(timings, peers):
         for name, timing in timings.items()
     ]
     harness.print_table("One thread, seconds", ["case", "spatial", "temporal", "yardstick", "times faster"], rows)
-    harness.print_target("temporal speed-up, geometric mean", statistics.geometric_mean(ratios.values()), at_least=15)
-    harness.print_target("temporal speed-up, worst case", min(ratios.values()), at_least=5)
+    harness.print_target("temporal speed-up, geometric mean", statistics.geometric_mean(ratios.values()), at_least=45)
+    harness.print_target("temporal speed-up, worst case", min(ratios.values()), at_least=15)
     harness.print_target("spatial / temporal, worst case", max(row[1] / row[2] for row in rows), at_most=1)
 
 

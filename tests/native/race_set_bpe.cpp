@@ -42,8 +42,11 @@ std::vector<Token> round_trip(const Data& data, int threads) {
   const auto learn = [&](const Training& training) {
     for (const Merge& merge : training.merges) vocabulary.add({merge.left, merge.right, merge.offset});
   };
-  learn(train_spatial(data.corpus(), vocabulary, {{150, 1, threads}, threads, threads, 200}, monitor));
-  learn(train_temporal(data.corpus(), vocabulary, 24, {{300, 1, threads}, threads, threads, 100'000}, monitor));
+  TiledSteps tiled;  // an odd number of threads hands it over, and an even one replays
+  learn(train_spatial(data.corpus(), vocabulary, {{150, 1, threads}, threads, threads, 200}, monitor,
+                      threads % 2 ? &tiled : nullptr));
+  learn(train_temporal(data.corpus(), vocabulary, 24, {{300, 1, threads}, threads, threads, 100'000}, monitor,
+                       std::move(tiled)));
   const IdSequences encoded = Encoder(vocabulary).encode(data.corpus(), threads, monitor);
 
   bool active[kEpisodes * kWidth];

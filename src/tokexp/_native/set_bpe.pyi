@@ -10,6 +10,8 @@ _Values: TypeAlias = NDArray[np.signedinteger[Any]]
 _Longs: TypeAlias = NDArray[np.int64]
 _Progress: TypeAlias = Callable[[int], None] | None
 
+class TiledSteps: ...
+
 class Options:
     def __init__(
         self, limit: int, min_count: int = 1, threads: int = 1, cores: int = 1, shards: int = 0, rules: int = 0
@@ -32,8 +34,21 @@ class Codec:
 def has_wide_vectors() -> bool: ...
 def check_cells(values: _Values, ends: _Longs, bins: _Longs, threads: int, /) -> None: ...
 def train_spatial(
-    values: _Values, ends: _Longs, bins: _Longs, rules: _Longs, options: Options, progress: _Progress, /
+    values: _Values,
+    ends: _Longs,
+    bins: _Longs,
+    rules: _Longs,
+    options: Options,
+    progress: _Progress,
+    tiled: TiledSteps | None = None,
 ) -> _Training: ...
 def train_temporal(
-    values: _Values, ends: _Longs, bins: _Longs, rules: _Longs, options: Options, progress: _Progress, lookahead: int
+    values: _Values,
+    ends: _Longs,
+    bins: _Longs,
+    rules: _Longs,
+    options: Options,
+    progress: _Progress,
+    lookahead: int,
+    tiled: TiledSteps | None = None,
 ) -> _Training: ...

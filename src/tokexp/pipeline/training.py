@@ -64,12 +64,12 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     teams = []
     _require_room(atomized.atom_count, settings)
 
-    merges, stop_reason = merge_table.concat([]), NO_STAGES
+    merges, stop_reason, handover = merge_table.concat([]), NO_STAGES, None
     for position, (name, stage) in enumerate(stages, start=1):
         start = time.perf_counter()
-        result = stage.run(StageInput(atomized, merges, settings, is_last=position == len(stages)))
+        result = stage.run(StageInput(atomized, merges, settings, position == len(stages), handover))
         seconds[name] = time.perf_counter() - start
-        merges = merge_table.concat([merges, result.merges])
+        merges, handover = merge_table.concat([merges, result.merges]), result.handover
         counters |= {f"{name}_{key}": value for key, value in result.counters.items()}
         if result.stop_reason:  # a stage that is switched off gives none
             stop_reason = result.stop_reason

@@ -33,6 +33,7 @@ class StageInput(Generic[Material]):
     merges: pl.DataFrame  # of the earlier stages
     settings: Settings
     is_last: bool  # the last stage trains on to settings.training_limit
+    handover: object = None  # from the stage before
 
     @property
     def next_token(self) -> int:
@@ -45,6 +46,7 @@ class StageResult:
     stop_reason: str
     threads: int  # the team size that OpenMP really gave
     counters: dict[str, float] = field(default_factory=dict)  # become train/<stage>_<name>; times end in "seconds"
+    handover: object = None  # what saves the next stage from applying the merges again; it must also work without
 
 
 def _accept(settings: Settings) -> None:

@@ -92,6 +92,23 @@ def test_a_rule_book_too_small_only_costs_censuses(case, rules, shards, dtype):
     assert np.concatenate([first, second])[:, [0, 1, 2, 4]].tolist() == twin.merges
 
 
+@given(small_cases(), st.integers(1, 9), st.integers(1, 3))
+def test_what_the_spatial_stage_hands_over_equals_a_replay(case, min_count, shards):
+    bins, episodes, spatial, vocab_size, lookahead = case
+    cells, tiled = pack(episodes, bins), native.TiledSteps()
+    arrays = cells.values, cells.ends, cells.bins
+    first = native.train_spatial(*arrays, NO_RULES, native.Options(spatial, min_count, shards=shards), None, tiled)[0]
+    arguments = *arrays, first[:, :3].copy(), native.Options(vocab_size), None, lookahead
+    assert native.train_temporal(*arguments, tiled)[0].tolist() == native.train_temporal(*arguments)[0].tolist()
+
+
+@pytest.mark.parametrize(("bins", "lengths", "threads"), [([1, 2] * 5, [300, 9], 1), ([13] * 20, [12, 9], 2)])
+def test_steps_of_many_tokens_are_counted_as_bits(shard_per_thread, bins, lengths, threads):
+    # The first has counts that overflow a byte, and the second more tokens than one block of bits.
+    episodes = sticky_episodes(0, bins, lengths)
+    assert_like_twin(bins, episodes, sum(bins) + 2, sum(bins) + 12, 3, threads=threads)
+
+
 def test_a_self_rule_is_ranked_by_its_gain():
     # (0, 0, 1) matches three times but saves two tokens, and (1, 2, 1) saves three.
     episodes = [[[0]] * 4, *[[[1], [2]]] * 3]

@@ -1,6 +1,7 @@
 """The two stages of Set-BPE. Their material is the training cells, which they never change."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,7 +45,9 @@ def _run_spatial(given: StageInput[Cells]) -> StageResult:
             f"Use {atoms} for no spatial merges, more for some, or null for half of the merges."
         )
     needed = set_memory.spatial_corpus(len(cells.values), cells.values.size)
-    return _train("spatial", native.train_spatial, given, limit, needed, reach=0)
+    tiled = None if given.is_last else native.TiledSteps()
+    result = _train("spatial", partial(native.train_spatial, tiled=tiled), given, limit, needed, reach=0)
+    return replace(result, handover=tiled)
 
 
 def _run_temporal(given: StageInput[Cells]) -> StageResult:
@@ -52,8 +55,9 @@ def _run_temporal(given: StageInput[Cells]) -> StageResult:
     lookahead = _lookahead(settings)
     reach = min(lookahead, int(lengths_of(cells.ends).max(initial=1))) - 1
     rows = len(cells.values) + reach * len(cells)  # empty rows keep the episodes apart
-    needed = set_memory.temporal_corpus(_live_tokens(given), rows)
-    train = partial(native.train_temporal, lookahead=lookahead)
+    needed = set_memory.temporal_corpus(_live_tokens(given), rows, settings.training_limit)
+    tiled = given.handover if isinstance(given.handover, native.TiledSteps) else None
+    train = partial(native.train_temporal, lookahead=lookahead, tiled=tiled)
     return _train("temporal", train, given, settings.training_limit, needed, reach)
 
 
