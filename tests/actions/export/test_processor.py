@@ -133,7 +133,7 @@ def test_the_quantizer_of_a_plug_in_decodes_through_tokexp(tmp_path, monkeypatch
     assert "needs tokexp" in caplog.text and case.distance(processor.decode(ids), ids) < 1e-9
 
 
-def test_fit_takes_the_arguments_of_fast(tmp_path):
+def test_fit_takes_the_arguments_of_fast(tmp_path, caplog):
     chunks, shape = case_of("fast").chunks, {"time_horizon": CHUNK, "action_dim": WIDTH}
     fitted = TokexpActionProcessor.fit(list(chunks), scale=10, vocab_size=64, **shape, tokens=8)
     fitted.save_pretrained(tmp_path)
@@ -143,6 +143,8 @@ def test_fit_takes_the_arguments_of_fast(tmp_path):
 
     finer = fitted.fit(chunks, scale=100, quantizer="fast", tokenizer="flat_bpe")
     assert np.abs((finer.decode(finer(chunks)) - chunks) / np.ptp(chunks, axis=(0, 1))).max() < 0.01
+    fitted.fit(chunks, scale=20, vocab_size=16, tokens=2)
+    assert "ignores quantizer.scale" in caplog.text
     with pytest.raises(InputError, match="8 steps and 4 dimensions"):
         fitted.fit(chunks, time_horizon=50)
 
