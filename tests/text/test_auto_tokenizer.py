@@ -1,6 +1,7 @@
-"""Exported folders in transformers. The quick tests also run beside its lowest version."""
+"""Exported folders in transformers: its newest version among the slow tests, and its lowest among the quick ones."""
 
 import json
+from importlib.util import find_spec
 
 import pytest
 from tokenizers import AddedToken, normalizers
@@ -9,10 +10,16 @@ import tokexp
 from support.pretrained import TEXTS, TRAINING, level, like_bert, saved, train_peer
 from tokexp.text.export import export_tokenizer
 
-transformers = pytest.importorskip("transformers")
+# transformers imports PyTorch where there is one, which takes seconds.
+pytestmark = [pytest.mark.slow] if find_spec("torch") else []
 
 ROLES = {"bos": "<bos>", "eos": "<|é nd|>", "pad": "<0>"}
 MODELS = [None, "gpt2", "gpt_neox", "qwen2", "llama", "mistral", "bert"]
+
+
+@pytest.fixture
+def transformers():
+    return pytest.importorskip("transformers")
 
 
 def base():
@@ -38,7 +45,7 @@ def train(folder, peer=None, **options):
     ],
     ids=lambda options: options.get("tokenizer", "byte"),
 )
-def test_the_folder_gives_the_same_ids_and_roles_beside_any_model(tmp_path, options):
+def test_the_folder_gives_the_same_ids_and_roles_beside_any_model(tmp_path, transformers, options):
     tokenizer, folder = train(tmp_path, **options), tmp_path / "model-1.5b"
     folder.mkdir()
     (folder / "special_tokens_map.json").write_text('{"eos_token": "<earlier>"}')
@@ -58,7 +65,7 @@ def test_the_folder_gives_the_same_ids_and_roles_beside_any_model(tmp_path, opti
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "checkpoint")(TEXTS)["input_ids"] == ids
 
 
-def test_special_tokens_are_found_in_text_unless_transformers_is_told_to_split_them(tmp_path, caplog):
+def test_special_tokens_are_found_in_text_unless_transformers_is_told_to_split_them(tmp_path, transformers, caplog):
     export_tokenizer(tokenizer := train(tmp_path), tmp_path / "new")
     loaded = transformers.AutoTokenizer.from_pretrained(tmp_path / "new", trust_remote_code=False)
     text = f"a{loaded.eos_token}"
