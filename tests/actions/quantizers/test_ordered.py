@@ -193,6 +193,12 @@ def test_ids_that_exactness_can_spare_hold_one_component():
     assert scalars(np.sin(np.arange(2400) / 90).reshape(4, 200, 3), 8) == 7
 
 
+def test_levels_are_fine_near_zero_at_the_first_places_and_even_at_later_ones():
+    levels = fitted(walks(0), tokens=20).quantizer.state.arrays["centres"][:10, :26]
+    widening = (levels[:, -1] - levels[:, -2]) / levels[:, 1]
+    assert widening[:7].min() > 2 * widening[7:].max()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

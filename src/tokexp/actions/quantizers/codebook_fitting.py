@@ -23,10 +23,12 @@ from tokexp.parallel import map_blocks
 
 _SAMPLE_CHUNKS, _SAMPLE_VALUES = 8192, 2**23
 _FEWEST_SCALARS, _PATTERN_PLACES = 4, 3
-_SHORT_CODE_SCALARS = 7
+_EARLY_PLACES = 7
 _PATTERN_AXES, _VECTOR_AXES = 64, 8
 _LEVELS = 25  # on each side of zero, at a scalar place
-_KNEE = 0.3  # levels lie evenly up to this share of the median size, and in a fixed ratio beyond
+# Levels lie evenly up to a knee, in median sizes, and in a fixed ratio beyond. The likeliest level is a wide one.
+# So a low knee keeps a greedy policy from stalling, and a high one makes it pick zero where it could only guess.
+_EARLY_KNEE, _LATE_KNEE = 0.3, 4
 _STRETCH = 1.25  # the most by which a centre passes the largest that a training chunk takes at its place
 _SMOOTH_SHARE = 0.75  # of the squared moves, that the scalar places can say
 _ROUNDS = 3
@@ -102,7 +104,7 @@ def _scalar_places(places: int, spare: int) -> int:
     a robot feels.
     """
     usual = min(max(_FEWEST_SCALARS, 3 * places // 10), places // 2)
-    return min(usual + spare, max(places // 2, min(_SHORT_CODE_SCALARS, places - 1)))
+    return min(usual + spare, max(places // 2, min(_EARLY_PLACES, places - 1)))
 
 
 class _Growth:
@@ -133,7 +135,7 @@ class _Growth:
             points = np.rint(self._residual @ axes.T)
             centres = np.zeros((alphabet // 2, len(axes)))
             if place < scalars:
-                _spread_levels(centres, points[: self._real])
+                _spread_levels(centres, points[: self._real], _EARLY_KNEE if place < _EARLY_PLACES else _LATE_KNEE)
             else:
                 self._cluster(centres, points[self._teaches_patterns] if is_pattern else self._blurred(points))
                 _keep_within_reach(centres, points[: self._real])
@@ -175,10 +177,9 @@ class _Growth:
             centres[1:] = np.where(counts, np.rint(sums / np.maximum(counts, 1)), centres)[1:]
 
 
-def _spread_levels(centres: Floats, points: Floats) -> None:
-    """Fine near zero: a wide level for "stay still" is so often the likeliest that a greedy policy stalls."""
+def _spread_levels(centres: Floats, points: Floats, knee: float) -> None:
     if (sizes := np.abs(points[points != 0])).size:
-        count, knee = min(_LEVELS, len(centres) - 1), _KNEE * np.median(sizes)
+        count, knee = min(_LEVELS, len(centres) - 1), knee * np.median(sizes)
         top = np.arcsinh(np.quantile(sizes, 0.999) / knee)
         centres[: count + 1, 0] = np.rint(knee * np.sinh(np.arange(count + 1) / count * top))
 
