@@ -38,6 +38,7 @@ def test_metrics_agree_with_encoding_each_chunk_by_hand():
         "whole_rmse": np.sqrt(np.nanmean((whole / unit) ** 2)),
         "rmse_units_dim_2": np.sqrt(np.mean(every[:, 2] ** 2)),
         "max_error_dim_0": np.abs(every[:, 0]).max() / unit[0],
+        "max_error_units": np.nanmax(np.abs(every)),
         "rmse_dim_1": None,
     }
     evaluation = evaluate_actions(tokenizer, episodes_from(episodes), CHUNKED)

@@ -75,12 +75,18 @@ def test_a_setting_that_breaks_a_constraint_cannot_win(sweep):
     assert section.cards[0].setting == "lookahead=2"
     assert "as 2 of 4 settings do" in section.cards[0].note
     ranking = ranking_of(section)
-    assert ranking["lookahead"] == ("2", "3", "4", "1")
+    assert ranking["lookahead"] == ("2", "3", "1", "4")
     assert ranking["rank"] == ("1", "2", "out", "out")
-    assert ranking["test/length_max"] == ("40", "30", "20", "90")
-    assert ranking["remarks"] == ("", "", "breaks test/rmse<0.01", "breaks test/length_max<=40")
+    assert ranking["test/length_max"] == ("40", "30", "90", "20")
+    assert ranking["remarks"] == ("", "", "breaks test/length_max<=40", "breaks test/rmse<0.01")
     traces = {trace["name"]: trace["y"] for trace in section.panels[0].figure["data"]}
-    assert (traces["Pareto front"], traces["breaks a constraint"]) == ([3], [1, 4])
+    assert (traces["Pareto front"], traces["breaks a constraint"]) == ([3], [4, 1])
+
+
+def test_the_rate_stands_once_if_the_goal_names_it(sweep):
+    section = answer(dataset_of(sweep(objective="min:test/tokens_per_step")))
+    assert [name for name in section.panels[-1].table.columns if "step" in name] == ["test/tokens_per_step"]
+    assert "per step" not in section.cards[0].note
 
 
 def test_a_constraint_must_hold_on_every_seed(job):

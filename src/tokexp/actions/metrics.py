@@ -157,11 +157,12 @@ class _Errors:
         rmse = np.sqrt(self.squares / np.maximum(self.counts, 1))
         columns = {"rmse": rmse, "max_error": self.largest}
         columns |= {f"{name}_units": column * unit for name, column in columns.items()}
-        return {
+        each: Metrics = {
             f"{name}_dim_{dimension}": float(value) if self.counts[dimension] else None
             for name, column in columns.items()
             for dimension, value in enumerate(column)
         }
+        return each | {"max_error_units": max(map(float, columns["max_error_units"][self.counts > 0]), default=None)}
 
 
 def _cell_count(cells: Cells) -> int:

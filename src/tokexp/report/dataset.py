@@ -65,7 +65,18 @@ class Dataset:
     def _standing(self, setting: Setting) -> tuple[float, ...]:
         error = next((error.mean for error in map(setting.spread, self.errors[:1]) if error), 0)
         results = (*map(setting.loss, self.goal.objectives), setting.rate.mean, error)
-        return not self.may_win(setting), setting.is_flawed, *results, setting.values["vocab_size"] or 0
+        faults = not self.may_win(setting), setting.excess(self.goal.constraints), setting.is_flawed
+        return *faults, *results, setting.values["vocab_size"] or 0
+
+    @property
+    def leading_metrics(self) -> list[str]:
+        """Those that the goal names, and the rate unless it is one of them."""
+        named = self.goal.metrics
+        return named if {RATE, self.rate_metric} & set(named) else [*named, RATE]
+
+    @property
+    def rate_metric(self) -> str:
+        return f"{self.split}/tokens_per_{self.view.unit}"
 
     def has_any(self, metric: str) -> bool:
         """Whether it is other than 0 for some job."""

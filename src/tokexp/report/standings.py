@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tokexp.report.results import RATE, Dataset, Setting, Spread
+from tokexp.report.results import Dataset, Setting, Spread
 from tokexp.report.verdict import shown, ties
 from tokexp.report.wording import first_of, metrics_by_warning
 
@@ -22,8 +22,8 @@ class Standing:
 def ranked_metrics(dataset: Dataset) -> list[str]:
     """Those that the goal names come first."""
     parity = ["parity/gini"] * dataset.has_any("parity/worst")
-    usual = [RATE, f"{dataset.split}/tokens", *parity, "train/vocab_size", *dataset.errors, "train/seconds"]
-    return list(dict.fromkeys([*dataset.goal.metrics, *usual, *dataset.directions]))
+    usual = [f"{dataset.split}/tokens", *parity, "train/vocab_size", *dataset.errors, "train/seconds"]
+    return list(dict.fromkeys([*dataset.leading_metrics, *usual, *dataset.directions]))
 
 
 def standings(dataset: Dataset) -> list[Standing]:

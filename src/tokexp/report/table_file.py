@@ -58,7 +58,7 @@ def _row(dataset: Dataset, standing: Standing, is_exact: bool) -> Row:
         if not is_exact:
             row[dataset.title_of(metric)] = standing.cell(metric)
         elif spread:
-            name = f"{dataset.split}/tokens_per_{dataset.view.unit}" if metric == RATE else metric
+            name = dataset.rate_metric if metric == RATE else metric
             row[name] = int(spread.mean) if spread.mean.is_integer() else spread.mean
             row[f"{name}_{'std' if spread.stderr is None else 'stderr'}"] = spread.deviation
     return row | ({"seeds": len(standing.setting.by_seed), "job": standing.setting.jobs[0].name} if is_exact else {})

@@ -103,7 +103,7 @@ def _winner(dataset: Dataset, objective: Objective) -> Card:
         notes.append(f"It meets {bounds}{others * (len(dataset.settings) > 1)}.")
     if objective.metric == RATE:
         notes.append(f"{shown(best.spread(f'{dataset.split}/tokens'))} tokens in all.")
-    beside = [*dataset.goal.metrics, RATE, *dataset.errors[:1]]
+    beside = [*dataset.leading_metrics, *dataset.errors[:1]]
     notes += [
         f"{sentence(dataset.title_of(metric))}: {shown(best.spread(metric))}."
         for metric in dict.fromkeys(beside)

@@ -76,7 +76,7 @@ def _panels(wr: Any, study: Study, dataset: Dataset) -> list[Any]:
             key += ".name" if all(section.choice == section.name for section in sections) else ".choice"
         return wr.SummaryMetric(key) if "/" in key else wr.Config("preset" if key == "experiment" else key)
 
-    rate = f"{split}/tokens_per_{dataset.view.unit}"
+    rate = dataset.rate_metric
     tokens, compression = rate if has(rate) else f"{split}/tokens", dataset.view.trends[0].metric
     pairs = [(cost, tokens) for cost in ("train/vocab_size", f"{split}/rmse", f"{split}/max_error", "train/seconds")]
     pairs += [("train/vocab_size", y) for y in (f"{split}/{compression}", f"{split}/fertility", "analysis/bias")]
