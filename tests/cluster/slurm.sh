@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts a one-node Slurm from Debian's packages, runs a sweep, a search and a single run through it, and repeats
-# each locally.
+# each locally. Then it suspends, requeues and cancels a job.
 # Needs root. Slurm runs in network, mount and process namespaces of its own, which end with this script.
 #   sudo tests/cluster/slurm.sh [the tokexp command, with the extras slurm and optuna; default .venv/bin/tokexp]
 set -euo pipefail
@@ -41,6 +41,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MaxArraySize=3
+KillWait=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 JobCompType=jobcomp/filetxt
@@ -74,3 +75,20 @@ timeout 900 "$tokexp" vocab_size=512 wandb.mode=disabled hydra/launcher=submitit
 timeout 60 bash -c 'until [ -z "$(squeue --noheader)" ]; do sleep 1; done'
 test "$(grep -c JobState=COMPLETED jobs.txt)" = 10
 "$tokexp" rerun single
+
+# A job that would run for long is suspended, requeued and cancelled. The command waits until the last of these.
+timeout 900 "$tokexp" repeats=1000 threads=1 wandb.mode=disabled hydra/launcher=submitit_slurm hydra.run.dir=lost &
+waiting=$!
+timeout 300 bash -c 'until [ -e lost/job.log ]; do sleep 1; done'
+job="$(squeue --noheader --format %i)"
+scontrol suspend "$job"
+sleep 15
+scontrol resume "$job"
+scontrol requeue "$job"
+sleep 15
+test "$(squeue --noheader --format %i)" = "$job"
+kill -0 "$waiting"
+scancel "$job"
+wait "$waiting" || test $? = 1
+grep "ended as CANCELLED" lost/failure.json
+echo "All of it worked."

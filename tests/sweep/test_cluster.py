@@ -1,4 +1,4 @@
-"""The submitting side against stand-ins for sbatch, sacct and scontrol, and a node's side under real signals."""
+"""The submitting side against stand-ins for Slurm's commands, and a node's side under real signals."""
 
 import os
 import re
@@ -25,6 +25,8 @@ COMMANDS = {
     "scancel": "",
     "scontrol": 'cat "$HERE/config"',
     "sbatch": 'cat "$1" >> "$HERE/submitted"; n=$(grep -c "^#!" "$HERE/submitted"); echo "Submitted batch job $n"',
+    "squeue": """state=$(head -n 1 "$HERE/states"); sed -i 1d "$HERE/states"
+        case $state in DOWN) exit 1;; "") echo "9 RUNNING";; *) echo "1 $state";; esac""",
     # Each call takes the next line of `states`, and the last one stays.
     "sacct": """echo "JobID|State|NodeList"; state=$(head -n 1 "$HERE/states")
         [ "$(wc -l < "$HERE/states")" -gt 1 ] && sed -i 1d "$HERE/states"
@@ -71,6 +73,13 @@ def test_arrays_are_split_at_the_clusters_limit(slurm, config):
 def test_a_job_that_may_go_on_is_waited_for(slurm, pause):
     (run,), _ = slurm([pause, "RUNNING", "CANCELLED by 0"])
     assert "ended as CANCELLED" in run.cause
+
+
+@pytest.mark.parametrize(("last", "cause"), [(["CANCELLED"], "CANCELLED"), ([], "no longer listed")])
+def test_without_accounting_the_queue_tells_how_a_job_ended(slurm, last, cause):
+    states = ["SUSPENDED", "", "DOWN", "RUNNING", *last]
+    (run,), _ = slurm(states, config="AccountingStorageType   = accounting_storage/none")
+    assert f"ended as {cause}" in run.cause
 
 
 def test_a_job_that_is_not_requeued_is_given_up(slurm):

@@ -4,12 +4,13 @@ The submitting process deletes nothing. It may see the nodes' files late, so it 
 """
 
 import logging
+import os
 import re
 import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,9 +32,11 @@ _PORTABLE_OPTIONS = (
 _DEFAULT_ARRAY_SIZE = 1001  # Slurm's MaxArraySize
 # Any other state, such as SUSPENDED, is waited out. FINISHED and INTERRUPTED are those of submitit's local jobs.
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "FINISHED", "INTERRUPTED")
-_ENDED_UNLESS_REQUEUED = ("TIMEOUT", "PREEMPTED", "NODE_FAIL")
+_UNLISTED = "no longer listed"
+_ENDED_UNLESS_REQUEUED = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", _UNLISTED)
+_NO_ACCOUNTING = re.compile(r"AccountingStorageType\s*=\s*(accounting_storage/none|\(null\))")
 _POLL_SECONDS = 0.5
-_LONGEST_ASKING_PAUSE = 30  # seconds between two calls of sacct
+_LONGEST_ASKING_PAUSE = 30  # seconds between two questions to the scheduler
 _REQUEUE_SECONDS = 60  # the time that a job gets to come back
 _VISIBILITY_SECONDS = 90  # NFS caches a folder's attributes for up to 60
 
@@ -88,7 +91,8 @@ def launch(jobs: Sequence[Job], cluster: str, options: dict[str, Any]) -> None:
     given = {key if key in _PORTABLE_OPTIONS else f"{cluster}_{key}": value for key, value in options.items()}
     log_folder = given.pop(f"{cluster}_submitit_folder")
     retries = {key: given.pop(key) for key in ["slurm_max_num_timeout"] if key in given}
-    size = _array_size() if cluster == "slurm" else len(jobs)
+    config = (_answer_of("scontrol", "show", "config") or "") if cluster == "slurm" else ""
+    size = _array_size(config) if cluster == "slurm" else len(jobs)
     submitted: list[_Submitted] = []
     try:
         for threads, group in by_threads(jobs).items():
@@ -103,7 +107,7 @@ def launch(jobs: Sequence[Job], cluster: str, options: dict[str, Any]) -> None:
                 except (RuntimeError, NameError, ValueError) as error:  # how submitit and sbatch refuse
                     advice = _advice(array[0], cluster)
                     raise InputError(f"The jobs could not be submitted: {str(error).strip()}\n{advice}") from error
-        _wait_for(submitted)
+        _wait_for(submitted, _queued_states if _NO_ACCOUNTING.search(config) else _accounted_states)
     except (KeyboardInterrupt, InputError):
         for one in submitted:
             one.handle.cancel(check=False)
@@ -116,24 +120,40 @@ def _advice(job: Job, cluster: str) -> str:
     return f"Mend that, then: {layout.resume_command(Path(job.folder).parent, f'submitit_{cluster}')}"
 
 
-def _array_size() -> int:
+def _answer_of(*command: str) -> str | None:
     try:
-        config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True, timeout=60).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        config = ""
+        return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _array_size(config: str) -> int:
     limits = re.findall(r"\b(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
     return max(min(map(int, limits), default=_DEFAULT_ARRAY_SIZE), 1)  # with arrays switched off, each job goes alone
 
 
-def _wait_for(submitted: list[_Submitted]) -> None:
+def _accounted_states(running: list[_Submitted]) -> list[str]:
+    running[0].handle.watcher.clear()  # it never asks again about a job that it once took for done
+    return [one.handle.state for one in running]
+
+
+def _queued_states(running: list[_Submitted]) -> list[str]:
+    """submitit asks sacct, which fails without accounting. The queue keeps a job for some minutes after its end."""
+    options = ["--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i %T"]
+    if (listing := _answer_of("squeue", *options)) is None:
+        return ["UNKNOWN"] * len(running)
+    states = dict(re.findall(r"(?m)^(\S+) (\S+)", listing))
+    return [states.get(one.handle.job_id, _UNLISTED) for one in running]
+
+
+def _wait_for(submitted: list[_Submitted], states_of: Callable[[list[_Submitted]], list[str]]) -> None:
     """A node leaves a result file as it ends. Only the scheduler knows of a job that it ended itself."""
     running, trusted, start, next_asking = list(submitted), [], time.monotonic(), 0.0
     while running:
         ended = {id(one): "COMPLETED" for one in running if one.handle.paths.result_pickle.exists()}
         if (now := time.monotonic()) >= next_asking and len(ended) < len(running):
             next_asking = now + min(max((now - start) / 4, 4 * _POLL_SECONDS), _LONGEST_ASKING_PAUSE)
-            running[0].handle.watcher.clear()  # it never asks again about a job that it once took for done
-            states = [(one, one.handle.state) for one in running]
+            states = zip(running, states_of(running), strict=True)
             ended = {id(one): state for one, state in states if one.has_ended(state)} | ended
         for one in (one for one in running if id(one) in ended):
             if ended[id(one)] == "COMPLETED":
