@@ -1,8 +1,12 @@
+import gzip
+
+import pytest
 import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokexp.sources import digests
+from tokexp.settings.data import DataSettings
+from tokexp.sources import digests, fingerprint, load_split
 
 
 def plain_digest(suffix, content):
@@ -28,3 +32,14 @@ def test_nothing_is_remembered_outside(tmp_path):
         digests.note(tmp_path, "actions", b"then")
         assert digests.noted(tmp_path, "actions") == b"then"
     assert digests.noted(tmp_path, "actions") is None
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_text_is_hashed_while_its_documents_are_counted(name, tmp_path):
+    text = b"a line\n" * 99_999
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    alone = fingerprint(data := DataSettings(name="text", path=str(tmp_path)))
+    with digests.noting():
+        load_split(data, 0)
+        (tmp_path / name).write_bytes(bytes(999_999))
+        assert fingerprint(data) == alone

@@ -47,8 +47,10 @@ def knowing(cache: Cache, corpus: Callable[[], Corpus], settings: Settings) -> C
 def load_split(settings: Settings, inputs: Inputs, cache: Callable[[], Cache]) -> Split:
     """`cache` needs the fingerprint, which for files that are new to it is taken as they are loaded."""
     domain = domain_of(settings.data)
-    if domain.is_streamed or settings.data.is_generated:  # which is quicker made than read
+    if settings.data.is_generated or (domain.is_streamed and inputs.look_up()):  # quicker made than read
         return sources.load_split(settings.data, settings.seed)
+    if domain.is_streamed:  # the pass that counts its documents
+        return inputs.read(lambda: sources.load_split(settings.data, settings.seed))
     with inputs.entry.locked():
         if inputs.look_up() and (kept := cache().entry("loaded").read()) is not None:
             for warning in kept.part("reading").values["warnings"]:

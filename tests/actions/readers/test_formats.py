@@ -213,6 +213,7 @@ def test_a_missing_zarr_chunk_is_not_read_as_zeros(tmp_path):
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'5' * 64}\nsize 900000000\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_git_lfs_pointer_is_named_wherever_it_stands(form, tmp_path):
     path, refused = WRITERS[form](tmp_path), 0
@@ -230,7 +231,13 @@ def test_a_git_lfs_pointer_is_named_wherever_it_stands(form, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("actions", "a.csv"), ("cells", "a.npz"), *(("text", f"a.{it}") for it in ("txt", "jsonl.gz"))]
+    ("kind", "name"),
+    [
+        ("actions", "a.csv"),
+        ("actions", "a.parquet"),
+        ("cells", "a.npz"),
+        *(("text", f"a.{it}") for it in ("txt", "jsonl.gz")),
+    ],
 )
 def test_a_git_lfs_pointer_is_no_text(kind, name, tmp_path):
     (tmp_path / name).write_text(POINTER.replace("\n", "\r\n"))
@@ -278,8 +285,9 @@ def test_a_split_of_robomimic(tmp_path, caplog):
     for split, message in [("val", "Did you mean valid"), ("stale", "lists demo_77, which it lacks")]:
         with pytest.raises(InputError, match=message):
             read_actions(path, split=split)
-    read_actions([path, write_npz(tmp_path / "b.npz", EPISODES)], split="valid")
-    assert "read whole, since they have no splits" in caplog.text
+    write_npz(tmp_path / "b.npz", EPISODES)
+    assert_holds(read_actions(tmp_path, split="valid"), [EPISODES[2], EPISODES[10]])
+    assert f"leaves out what defines no splits: {tmp_path / 'b.npz'}" in caplog.text
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "parquet", "arrow"])

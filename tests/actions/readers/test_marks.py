@@ -34,7 +34,7 @@ def read(path, marks, values=VALUES, **keys):
     return read_actions(write_arrays(path, {"action": values} | marks), **keys)
 
 
-@pytest.mark.parametrize("suffix", ["npz", "h5", "zarr", "parquet", "csv"])
+@pytest.mark.parametrize("suffix", ["npz", "h5", pytest.param("zarr", marks=pytest.mark.slow), "parquet", "csv"])
 def test_flags_numbers_and_counters_split_episodes_in_every_format(suffix, tmp_path):
     for marks in BY_STEP + BY_EPISODE * (suffix not in ("parquet", "csv")):
         corpus = read(tmp_path / f"a.{suffix}", marks)

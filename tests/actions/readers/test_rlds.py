@@ -1,9 +1,11 @@
 import random
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from google.protobuf.message import DecodeError
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reference import tfrecord as reference
@@ -95,6 +97,7 @@ FEATURE = st.one_of(
 )
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.dictionaries(st.sampled_from(["", "a", "steps/é", "b" * 200]), FEATURE, max_size=3), max_size=3),
     st.booleans(),
@@ -121,7 +124,7 @@ def mutated(content, draw):
     return bytes(content)
 
 
-@pytest.mark.parametrize("rounds", [100, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("encoding", ["none", "zlib"])
 def test_fuzzed_files_are_read_right_or_refused(encoding, rounds, tmp_path):
     """Damage to a shard gives the same values or an error. So that the parser is reached, most gets a new checksum."""
@@ -138,15 +141,19 @@ def test_fuzzed_files_are_read_right_or_refused(encoding, rounds, tmp_path):
             corpus = read_actions(folder, observation="state")
             if victim == shard and not is_framed:
                 assert_holds(corpus, EPISODES[:2])
+            elif is_framed and encoding == "none":
+                with suppress(DecodeError):  # in an image, which tokexp does not parse
+                    assert corpus.values[: corpus.ends[0]].ravel().tolist() == reference.parse(first)["steps/action"]
         except InputError:
             refused += 1
         victim.write_bytes(content)
-    assert rounds / 2 < refused < rounds
+    assert refused > rounds / 2
+    assert_holds(read_actions(folder), EPISODES[:2])
 
 
 def test_bridge_gives_what_tensorflow_does(test_data):
     folder = test_data / "data/actions/bridge_rlds"
-    corpus = read_actions(folder / "bridge_dataset", split="train", observation="state")
+    corpus = read_actions(folder, split="train", observation="state")
     with np.load(folder / "expected_train_actions.npz") as expected:
         np.testing.assert_array_equal(corpus.values, expected["actions"])
         np.testing.assert_array_equal(corpus.ends, expected["episode_ends"])

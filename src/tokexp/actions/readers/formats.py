@@ -61,6 +61,9 @@ def read_recordings(path: PathSpec, settings: DataSettings) -> list[Recording]:
     data, sides = ActionData.of(settings), side_keys(settings)
     notices.warn_of_unread_settings(path, readers, data)
     notices.warn_of_versions(readers)
+    if data.split is not None and (with_splits := [file for file in files if "split" in readers[file].selectors]):
+        notices.warn_of_unsplit([file for file in files if "split" not in readers[file].selectors], data.split)
+        files = with_splits
 
     def read(batch: Sequence[Path]) -> Recording:
         reader = readers[batch[0]]

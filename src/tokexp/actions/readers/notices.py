@@ -22,9 +22,11 @@ def warn_of_unread_settings(path: object, readers: Mapping[Path, ReaderEntry], d
     if unread := [f"data.{name}" for name in SELECTORS if getattr(data, name) is not None and name not in read]:
         named = ", ".join(map(str, path)) if isinstance(path, list) else path
         logger.warning(f"Reading {named} makes no use of {' or '.join(unread)}: the values are taken without it.")
-    whole = [str(file) for file, reader in readers.items() if "split" not in reader.selectors]
-    if data.split is not None and "split" in read and whole:
-        logger.warning(f"Despite data.split, these are read whole, since they have no splits: {listing(whole, 3)}.")
+
+
+def warn_of_unsplit(files: Sequence[Path], split: str | None) -> None:
+    if files:
+        logger.warning(f"data.split={split} leaves out what defines no splits: {listing(list(map(str, files)), 3)}.")
 
 
 def warn_of_versions(readers: Mapping[Path, ReaderEntry]) -> None:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from io import BufferedReader
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from backports import zstd
 from tokexp import limits, registry
 from tokexp.errors import InputError, refuse_lfs_pointer, suggest
 from tokexp.registry import ReaderEntry
+from tokexp.sources.digests import opened
 from tokexp.sources.formats import reader_of
 from tokexp.sources.paths import without_compression
 from tokexp.text.corpus import TextBlock
@@ -101,10 +102,13 @@ def _suffix(path: Path) -> str:
     return Path(without_compression(path.name.lower())).suffix
 
 
-def _open(path: Path) -> gzip.GzipFile | zstd.ZstdFile | BufferedReader:
-    if path.suffix.lower() == ".zst":
-        return zstd.ZstdFile(path, options=_LONGEST_WINDOW)
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+@contextmanager
+def _open(path: Path) -> Iterator[gzip.GzipFile | zstd.ZstdFile | BufferedReader]:
+    with opened(path) as file:
+        if path.suffix.lower() == ".zst":
+            yield zstd.ZstdFile(file, options=_LONGEST_WINDOW)
+        else:
+            yield gzip.GzipFile(fileobj=file, mode="rb") if path.suffix.lower() == ".gz" else file
 
 
 def _utf8_chunks(path: Path) -> Iterator[tuple[bytes, bool]]:
