@@ -118,3 +118,9 @@ def test_time_that_starts_again_warns(read, caplog):
 def test_faults_name_their_place_and_cause(text, message, read):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_joints_with_names_of_their_own_are_offered_together(read):
+    names = "shoulder_pan,shoulder_lift,elbow_flex,wrist_flex,gripper"
+    with pytest.raises(InputError, match=rf"data\.columns=\[{names}\]"):
+        read(f"time,{names}\n0,1,2,3,4,5\n")
