@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tokexp
 from support.actions import CHUNK, trained, walks
 from tokexp import limits
 from tokexp.actions import quantizers
 from tokexp.actions.metrics import evaluate_actions
-from tokexp.actions.quantizers import chunks, fitting
+from tokexp.actions.quantizers import chunks, codebook_fitting, fitting
 from tokexp.actions.quantizers.chunks import Cuts
 from tokexp.actions.quantizers.survey import Spread
 from tokexp.actions.readers.arrays import episodes_from
@@ -44,6 +45,16 @@ def test_a_sample_covers_every_part_of_episodes_of_one_length():
     assert len(set(sample.episode_start)) == 500
     assert np.ptp(np.bincount((sample.first - sample.episode_start) // 10, minlength=10)) <= 4
     assert len(Cuts.of(ends_of([100] * 500), None, most_steps=5000).first) == 50
+
+
+def test_ordered_learns_from_every_part_of_more_episodes_than_it_samples(monkeypatch):
+    monkeypatch.setattr(codebook_fitting, "_SAMPLE_CHUNKS", 100)
+    speeds = np.random.default_rng(0).normal(size=(120, 1, 2))
+    episodes = speeds * (np.arange(50) - CHUNK).clip(min=0)[:, None]  # each rests through its first chunk
+    tokenizer = tokexp.train(episodes, experiment="policy", chunk=CHUNK, tokens=4, vocab_size=32)
+    moving, before = episodes[:, -CHUNK:], episodes[:, -CHUNK - 1]
+    decoded = tokenizer.decode_batch(tokenizer.encode_batch(moving, context=before), context=before)
+    assert np.std(decoded - moving) < 0.1 * np.std(moving - before[:, None])
 
 
 def test_a_sample_thins_training_but_neither_the_units_nor_the_held_out_data():

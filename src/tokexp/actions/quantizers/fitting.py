@@ -55,7 +55,7 @@ class _Fitting:
         seen = partial(inward, self.dimensions, uses_context=kind.uses_context)
         frame, shown = frame_of(options, self.chunk, self.unit, self.dimensions), cuts
         if size := kind.sample_size(frame):
-            shown = Cuts.of(self.episodes.ends, self.chunk, max(len(self.episodes.values) // size, 1))
+            shown = _about(size, self.episodes, self.chunk or 1)
         with progress_bar("fitting the quantizer", None), limits.capped_threads(self.threads):
             fitted = kind.fit(options, frame, partial(self.each_block, seen, shown, "fitting the quantizer"))
         transform = kind(options, frame, fitted)
@@ -101,6 +101,12 @@ def fit(episodes: Episodes, settings: Settings) -> tuple[Bundle, Cells]:
         cells = fitting.on(trial)[1].values.size * steps // int(trial.length.sum())
         limits.require_memory(training_need(cells, settings), f"Training on {steps:,} steps", FEWER_STEPS)
     return fitting.on(cuts)
+
+
+def _about(count: int, episodes: Episodes, chunk: int) -> Cuts:
+    """About so many chunks. Each episode's first is on any stride, so a wide one would show little but openings."""
+    stride = max(len(episodes.values) // count, 1)
+    return Cuts.of(episodes.ends, chunk, stride) if stride <= chunk else Cuts.of(episodes.ends, chunk, 1, count * chunk)
 
 
 def _lacks_past(episodes: Episodes, data: ActionData) -> bool:
