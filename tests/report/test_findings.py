@@ -145,6 +145,14 @@ def test_the_colours_of_shapes_span_the_bins_that_they_hold(job):
     assert (colours["cmin"], colours["cmax"]) == (21, 24)
 
 
+@pytest.mark.parametrize(("are_placed", "rows"), [(True, ["x", "y"]), (False, ["stream"])])
+def test_a_stream_s_tokens_get_dimensions_only_if_the_run_placed_them(job, are_placed, rows):
+    run = job({"quantizer.layout": "by_step", "data.chunk": 10}, 100)
+    sample = {"dimensions": ["x", "y"], "shapes": [{"token": 9, "count": 1, "cells": [[0, 0, 21]]}], "trajectory": {}}
+    replace(run.folder / "sample.json", json.dumps(sample | {"shapes_are_placed": are_placed}).encode())
+    assert sample_panels(Study([run]).jobs[0])[0].figure["layout"]["yaxis"]["ticktext"] == rows
+
+
 def test_a_cached_job_is_not_the_fastest(job):
     times = [(2, 120, 1.0), (4, 110, None), (8, 100, 3.0)]
     runs = [job({"lookahead": span}, tokens, {"train/seconds": seconds}) for span, tokens, seconds in times]
