@@ -26,6 +26,7 @@ SETS += ["[ab]", "[^a]", "[^A-Z]", r"[^\s\p{L}]", r"[]\s-]"]
 ANCHORS = ["$", "^", r"\b", r"\B", r"\A", r"\Z"]
 REPEATS = ["*", "+", "?", "{2}", "{1,2}", "{0,3}", "{2,}", "{,2}"]
 ALPHABETS = ["ab", "aab \n", "aabsSkKiI  \n\n1]éÉßẞſ\u212aıİ中😀ǅ\u0345."]
+DAMAGE = [*"()[]{}|\\^$*+?-,:<>=!#&~019 ", "(?", "(?#", "(?i)", "(?x)", "[:", "[[", "--", "&&", "{e}", "\\x", "\\N"]
 AWKWARD = [*FRAGMENTS, *"/KſÉǅʰ", "'S", "'LL", "\r\n", "12345", "Hello", "HTTPs", "नमस्ते"]
 
 
@@ -87,6 +88,26 @@ def test_random_patterns_and_chains_split_and_cut_as_the_twin(seed):
     assume(Pretokenizer.from_patterns(patterns).is_native)
     for _ in range(20):
         assert_splits_as_the_twin(patterns, "".join(draw.choices(draw.choice(ALPHABETS), k=draw.randrange(12))))
+
+
+@pytest.mark.slow
+def test_damaged_patterns_are_refused_or_split_as_the_twin():
+    draw, outcomes = random.Random(0), Counter()
+    for _ in range(400):
+        letters = list(random_pattern(draw, 1))
+        for _ in range(draw.randint(1, 3)):
+            at = draw.randrange(len(letters) + 1)
+            letters[at : at + draw.randint(0, 2)] = draw.choice(["", *DAMAGE])
+        pattern = "".join(letters)
+        try:
+            outcome = "native" if Pretokenizer.from_pattern(pattern).is_native else "regex"
+        except InputError:
+            outcome = "refused"
+        outcomes[outcome] += 1
+        for _ in range(10 if outcome == "native" else 0):
+            alphabet = draw.choice([*ALPHABETS, f"{pattern} "])
+            assert_splits_as_the_twin([pattern], "".join(draw.choices(alphabet, k=draw.randrange(12))))
+    assert min(outcomes[outcome] for outcome in ("native", "regex", "refused")) > 20
 
 
 @pytest.mark.parametrize("name", NAMED_PATTERNS)
