@@ -38,16 +38,16 @@ py::tuple fixed_classes() {
   return py::make_tuple(to_array(std::move(starts)), to_array(std::move(classes)));
 }
 
-// next_block(held) gives (data, ends), or None at the end.
-py::tuple count_blocks(const Split& split, const py::function& next_block, int threads) {
-  py::object current, ahead;  // keep the two blocks in use alive
-  const auto next = [&](size_t held) -> std::optional<Block> {
+// next_blocks(held) gives a list of (data, ends), which is empty at the end.
+py::tuple count_blocks(const Split& split, const py::function& next_blocks, int threads) {
+  std::vector<std::pair<py::bytes, Array<int64_t>>> current, ahead;  // keep the two rounds in use alive
+  const auto next = [&](size_t held) {
     const py::gil_scoped_acquire gil;
-    current = std::exchange(ahead, next_block(held));
-    if (ahead.is_none()) return std::nullopt;
-    const auto [data, ends] = ahead.cast<std::pair<py::bytes, Array<int64_t>>>();
-    ahead = py::make_tuple(data, ends);
-    return block_of(data, ends);
+    current = std::exchange(ahead, {});
+    ahead = next_blocks(held).cast<decltype(ahead)>();
+    std::vector<Block> blocks;
+    for (const auto& [data, ends] : ahead) blocks.push_back(block_of(data, ends));
+    return blocks;
   };
   Monitor monitor = python_monitor();
   WordCounts words = without_gil([&] { return count_distinct(split, next, threads, monitor); });
@@ -154,10 +154,10 @@ void bind(py::module_ module) {
                            const Array<Token>& ids) { alphabet.add_words(block_of(data, ends), view(ids)); });
 
   py::class_<TextEncoder>(module, "Encoder")
-      .def(py::init([](const Split& split, const Alphabet& alphabet, const Array<Token>& words,
-                       const Array<Token>& phrases) {
-        return std::make_unique<TextEncoder>(split, alphabet, rules_of(words), rules_of(phrases));
-      }))
+      .def(py::init(
+          [](const Split& split, const Alphabet& alphabet, const Array<Token>& words, const Array<Token>& phrases) {
+            return std::make_unique<TextEncoder>(split, alphabet, rules_of(words), rules_of(phrases));
+          }))
       .def("encode", encode)
       .def("encode_one", encode_one);
 

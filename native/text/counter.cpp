@@ -27,17 +27,19 @@ void count_task(const Split& split, const Block& block, const Task& task, Share&
   batch.drain(tally);
 }
 
-void count_stream(const Split& split, const NextBlock& next_block, std::vector<Share>& shares, Crew& crew) {
-  for (std::optional<Block> ahead = next_block(0); ahead;) {
-    const Block block = *ahead;
-    const std::vector<Task> tasks = plan_tasks(block, split);
+void count_stream(const Split& split, const NextBlocks& next_blocks, std::vector<Share>& shares, Crew& crew) {
+  for (std::vector<Block> ahead = next_blocks(0); !ahead.empty();) {
+    std::vector<std::pair<Block, Task>> tasks;
+    for (const Block& block : ahead) {
+      for (const Task& task : plan_tasks(block, split)) tasks.emplace_back(block, task);
+    }
     size_t held = 0;
     for (const Share& share : shares) held += share.table.bytes();
     std::atomic<size_t> next{0};
     crew.run(crew.size(), [&](int part) {
-      if (part == 0) ahead = next_block(held);
+      if (part == 0) ahead = next_blocks(held);
       for (size_t index; (index = next++) < tasks.size(); crew.checkpoint()) {
-        count_task(split, block, tasks[index], shares[part]);
+        count_task(split, tasks[index].first, tasks[index].second, shares[part]);
       }
     });
   }
@@ -57,11 +59,11 @@ void fold(std::vector<Share>& shares, Crew& crew) {
 
 }  // namespace
 
-WordCounts count_distinct(const Split& split, const NextBlock& next_block, int threads, Monitor& monitor) {
+WordCounts count_distinct(const Split& split, const NextBlocks& next_blocks, int threads, Monitor& monitor) {
   std::vector<Share> shares;
   Crew::assemble(threads, monitor, [&](Crew& crew) {
     shares.resize(crew.size());
-    count_stream(split, next_block, shares, crew);
+    count_stream(split, next_blocks, shares, crew);
     fold(shares, crew);
   });
   const WordTable<int64_t>& table = shares[0].table;

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,10 +19,10 @@ struct WordCounts {
   size_t skipped = 0;  // bytes that the first pattern did not match
 };
 
-// Gives the next block, or nothing at the end. `held` is the memory that counting holds so far. The calling thread runs
-// it while the others count the block before, which must therefore stay valid until the call after.
-using NextBlock = std::function<std::optional<Block>(size_t held)>;
+// Gives the blocks of the next round, or none at the end. `held` is the memory that counting holds so far. The calling
+// thread runs it while the others count the round before, which must therefore stay valid until the call after.
+using NextBlocks = std::function<std::vector<Block>(size_t held)>;
 
-WordCounts count_distinct(const Split& split, const NextBlock& next_block, int threads, Monitor& monitor);
+WordCounts count_distinct(const Split& split, const NextBlocks& next_blocks, int threads, Monitor& monitor);
 
 }  // namespace tokexp::text

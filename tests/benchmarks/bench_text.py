@@ -11,6 +11,7 @@ import string
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from corpora import books
@@ -97,14 +98,35 @@ def reading_once(files):
     return measure(lambda: sum(len(part.data) for part in documents.parts()))[1:2]
 
 
-def bench_threads(files):
+@contextmanager
+def tenfold(files):
+    """Each copy has its letters rotated, so the distinct words grow tenfold too: more than in real text."""
+    lower, upper = string.ascii_lowercase.encode(), string.ascii_uppercase.encode()
+    text = b"".join(file.read_bytes() for file in files)
+    with tempfile.TemporaryDirectory() as folder:
+        large = Path(folder, "large.txt")
+        with large.open("wb") as file:
+            for by in range(10):
+                rotated = lower[by:] + lower[:by] + upper[by:] + upper[:by]
+                file.write(text.translate(bytes.maketrans(lower + upper, rotated)))
+        yield [large]
+
+
+def threads_gain(size, files):
     one, two, (reading,) = medians(7, (phases_once, files, 1), (phases_once, files, 2), (reading_once, files))
-    rows = [[1, *one], [2, *two]]
-    print_table("Training by threads (s)", ["threads", "all", "read and count", "merge", "serial in merge"], rows)
+    header = ["threads", "all", "read and count", "merge", "serial in merge"]
+    print_table(f"Training on {size} by threads (s)", header, [[1, *one], [2, *two]])
     serial = (reading + one[3]) / one[0]
+    print(f"Two threads are {one[0] / two[0]:.2f} times faster.")
     print(f"Serial share: {serial:.0%} (reading {reading / one[0]:.0%}, merging {one[3] / one[0]:.0%}).")
     print(f"Amdahl's law predicts at most {1 / (serial + (1 - serial) / 32):.1f} times on 32 cores for this corpus.")
-    print_target("training, two threads against one", one[0] / two[0], at_least=1.3)
+    return one[0] / two[0]
+
+
+def bench_threads(files):
+    threads_gain("10 MB", files)
+    with tenfold(files) as large:
+        print_target("training on 100 MB, two threads against one", threads_gain("100 MB", large), at_least=1.6)
 
 
 def timed(work, *args):
@@ -163,16 +185,8 @@ def bench_encoding(files):
 
 
 def bench_scaling(files):
-    """Each copy has its letters rotated, so the distinct words grow tenfold too: more than in real text."""
-    lower, upper = string.ascii_lowercase.encode(), string.ascii_uppercase.encode()
-    text = b"".join(file.read_bytes() for file in files)
-    with tempfile.TemporaryDirectory() as folder:
-        large = Path(folder, "large.txt")
-        with large.open("wb") as file:
-            for by in range(10):
-                rotated = lower[by:] + lower[:by] + upper[by:] + upper[:by]
-                file.write(text.translate(bytes.maketrans(lower + upper, rotated)))
-        small, big = medians(5, (train_once, prepare_tokexp, files), (train_once, prepare_tokexp, [large]))
+    with tenfold(files) as large:
+        small, big = medians(5, (train_once, prepare_tokexp, files), (train_once, prepare_tokexp, large))
     print_table("Training by size, one thread", ["text", "s", "added MB"], [["10 MB", *small], ["100 MB", *big]])
     print_target("ten times the text, time", big[0] / small[0], at_most=12)
     print_target("ten times the text, added memory", big[1] / small[1], at_most=10)

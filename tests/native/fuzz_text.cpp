@@ -44,8 +44,8 @@ void check_splitting(const Split& split, const Block& block) {
   require(parts == words || !has_whole_characters(block.data));
 
   Monitor monitor;
-  std::optional<Block> pending = block;
-  const auto next = [&](size_t) { return std::exchange(pending, std::nullopt); };
+  std::vector<Block> pending{block};
+  const auto next = [&](size_t) { return std::exchange(pending, {}); };
   const std::vector<int64_t> counts = count_distinct(split, next, 1, monitor).counts;
   require(std::accumulate(counts.begin(), counts.end(), int64_t{0}) == count_words(block, split, 1));
 }

@@ -20,8 +20,8 @@ namespace {
 
 std::map<std::string, int64_t> count(const Block& block, int threads) {
   Monitor monitor([](int64_t) {});
-  int rounds = 3;
-  const auto next = [&](size_t) { return rounds-- ? std::optional(block) : std::nullopt; };
+  int rounds = 2;
+  const auto next = [&](size_t) { return rounds-- ? std::vector{block, block} : std::vector<Block>(); };
   const WordCounts words = count_distinct(word_pattern(), next, threads, monitor);
   std::map<std::string, int64_t> counts;
   for (size_t index = 0, start = 0; index < words.ends.size(); start = words.ends[index++]) {

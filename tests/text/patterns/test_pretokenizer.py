@@ -114,6 +114,14 @@ def test_matched_bytes_are_counted(documents, pattern):
     assert (counted.matched, counted.size) == (len("".join(matches).encode()), len("".join(documents).encode()))
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_counts_add_up_over_rounds_of_several_blocks(monkeypatch, threads):
+    monkeypatch.setattr("tokexp.text.patterns.pretokenizer._ROUND_BYTES_PER_THREAD", 20)
+    lines = [f"line {number % 7}" for number in range(100)]
+    documents = Documents(lambda: (TextBlock.of([line.encode()]) for line in lines))
+    assert count(GPT2, documents, threads) == Counter(regex.findall(GPT2_PATTERN, "".join(lines)))
+
+
 def test_a_chain_with_a_pattern_that_is_not_native_splits_in_turn():
     splitter = Pretokenizer.from_patterns([r"\S+", r"(.)\1", r"\d"])
     assert count(splitter, ["xaab 1123"]) == dict.fromkeys(["x", "aa", "b", " ", "2", "3"], 1) | {"1": 2}

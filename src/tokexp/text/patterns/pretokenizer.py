@@ -23,6 +23,7 @@ from tokexp.text.patterns.names import GPT2_PATTERNS, NAMES
 logger = logging.getLogger(__name__)
 
 _QUICK_BYTES = 2**26  # counted too soon to need a progress bar
+_ROUND_BYTES_PER_THREAD = 2**20  # between two meetings of the threads that count
 _LONGEST_CHAIN = 64  # each link takes native stack
 _BYTES_PER_EFFECT = 1000  # a useful pattern matches a byte, or makes a cut, more often than that
 
@@ -102,26 +103,28 @@ class Pretokenizer:
     def _count(self, documents: Documents, threads: int) -> WordCounts:
         blocks = self._prepared_blocks(documents, threads)
         size = checked = document_count = between_marks = 0
+        round_bytes = _ROUND_BYTES_PER_THREAD * min(threads, limits.usable_cores())
 
-        def next_block(held: int) -> tuple[bytes, Ends] | None:
+        def next_blocks(held: int) -> list[tuple[bytes, Ends]]:
             nonlocal size, checked, document_count, between_marks
             if held > 1.5 * checked:
                 limits.require_memory(2 * held, "Counting the distinct words", "Use less text or fewer threads.")
                 checked = held
             if progress and size > _QUICK_BYTES:
                 progress(size)
-            if (block := next(blocks, None)) is None:
-                return None
-            size += len(block.data)
-            document_count += len(block.ends)
-            if not self.is_native:
-                marks = np.flatnonzero(np.frombuffer(block.data, np.uint8) == MARK[0])  # a pair around each match
-                between_marks += int((np.diff(marks)[::2] - 1).sum())
-                size -= len(marks)
-            return block.data, block.ends
+            taken, enough = [], size + round_bytes
+            while size < enough and (block := next(blocks, None)) is not None:
+                size += len(block.data)
+                document_count += len(block.ends)
+                if not self.is_native:
+                    marks = np.flatnonzero(np.frombuffer(block.data, np.uint8) == MARK[0])  # a pair around each match
+                    between_marks += int((np.diff(marks)[::2] - 1).sum())
+                    size -= len(marks)
+                taken.append((block.data, block.ends))
+            return taken
 
         with closing(blocks), progress_bar("counting words", total=None) as progress:
-            data, ends, counts, skipped = native.count_distinct(self.split, next_block, threads)
+            data, ends, counts, skipped = native.count_distinct(self.split, next_blocks, threads)
         matched = size - skipped if self.is_native else between_marks
         return WordCounts(TextBlock(data, ends), counts, size, matched, int(counts.sum()) - document_count)
 
