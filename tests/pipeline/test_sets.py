@@ -166,3 +166,17 @@ def test_the_probe_judges_each_set(evaluate):
     alone = evaluate("run", "test/zho.txt")
     assert alone["probe/bits_per_byte"] == pytest.approx(metrics["sets/zho/probe/bits_per_byte"])
     assert alone["probe/bits_per_byte"] != pytest.approx(metrics["sets/eng/probe/bits_per_byte"])
+
+
+@pytest.mark.slow
+def test_the_policy_is_judged_on_each_set(evaluate):
+    pytest.importorskip("torch")
+    for seed, name in enumerate(["arm", "labs/a", "labs/b"]):
+        write_walks(Path(f"{name}.npz"), seed, episodes=4, steps=30)
+    data = {"data": "actions", "data.path": "arm.npz", "data.test_sets": "labs", "data.chunk": 5}
+    keys = {"quantizer": "fast", "vocab_size": 300, "measures": ["probe"], "probe.updates": 3, "probe.seeds": 1}
+    metrics = run_here(Path("run").absolute(), data | keys).metrics
+    alone = evaluate("run", "labs/b.npz")
+    for name in ("probe/error", "probe/hold_error", "probe/regression_error"):
+        assert alone[name] == pytest.approx(metrics[f"sets/b/{name}"])
+        assert alone[name] != pytest.approx(metrics[f"sets/a/{name}"])

@@ -117,5 +117,7 @@ def test_tokens_that_split_a_character_are_shown_together(tmp_path):
 def test_a_run_shows_each_warning_once(run, tmp_path):
     copy = variant(run, tmp_path / "0", metrics={f"sets/{name}/tokens_warning": "Odd." for name in ("eng", "zho")})
     (copy.folder / "job.log").write_text("Odd.\nFiles were skipped.\nFiles were skipped.\n")
-    rows = titled(inside(copy), "Warnings").table.rows
+    panels = inside(copy)
+    assert "tokens_warning" not in titled(panels, "Each test set").table.columns
+    rows = titled(panels, "Warnings").table.rows
     assert rows == [["sets/eng/tokens and 1 more", "Odd."], ["", "Files were skipped."]]

@@ -97,10 +97,15 @@ def _cell(job: Job, metric: str) -> str:
     return "" if value is None else str(value) if isinstance(value, str | bool) else figure(job.number(metric))
 
 
+def _is_listed(metric: str) -> bool:
+    """The others have panels of their own."""
+    return "_dim_" not in metric and not metric.endswith("_warning")
+
+
 def _metrics(job: Job) -> Panel:
     by_split = [name.partition("/")[2] for name in job.run.metrics if name.startswith(("train/", "test/"))]
     names = sorted(dict.fromkeys(by_split), key=lambda name: f"test/{name}" not in job.run.metrics)
-    rows = [[name, _cell(job, f"train/{name}"), _cell(job, f"test/{name}")] for name in names if "_dim_" not in name]
+    rows = [[name, _cell(job, f"train/{name}"), _cell(job, f"test/{name}")] for name in names if _is_listed(name)]
     return Panel("Metrics", table=Table(["metric", "train", "held-out"], rows, ["setting", "number", "number"]))
 
 
@@ -108,7 +113,7 @@ def _by_name(job: Job, prefix: str, noun: str) -> list[Panel]:
     """The metrics <prefix>/<name>/<metric>, with a row for each name."""
     keys = [key.split("/", 2) for key in job.run.metrics if key.startswith(f"{prefix}/") and key.count("/") > 1]
     names = list(dict.fromkeys(name for _, name, _ in keys))
-    metrics = list(dict.fromkeys(own for *_, own in keys if "_dim_" not in own and not own.endswith("_warning")))
+    metrics = list(dict.fromkeys(own for *_, own in keys if _is_listed(own)))
     rows = [[name, *(_cell(job, f"{prefix}/{name}/{own}") for own in metrics)] for name in names[:MAX_NAMED_ROWS]]
     note = f"The first {len(rows)} of {len(names):,}; metrics.json has all." if len(rows) < len(names) else ""
     table = Table([noun, *metrics], rows, ["setting", *["number"] * len(metrics)])

@@ -68,7 +68,7 @@ def _heat_map(dataset: Dataset, names: list[str], settings: list[Setting], metri
     if metric != "tokens" and (ratios := _log_ratios_to_first(values)):
         reach = max(_LEAST_RANGE, *(abs(ratio) for row in ratios for ratio in row))
         trace |= {"z": ratios, "zmin": -reach, "zmax": reach, "colorscale": _LOWER_TO_HIGHER, "showscale": False}
-        note += " Blue is lower than it in that set, and orange is higher."
+        note += " In each set, blue is below its figure and orange above."
     else:
         trace |= {"z": values, "colorscale": figures.HEAT, "showscale": len(names) > _LABELLED_SETS}
     if len(names) <= _LABELLED_SETS:
