@@ -9,7 +9,8 @@ namespace {
 // Token 32 * k + j of a block is bit k of its byte j. So one bit of every byte gives 32 neighbouring counters.
 constexpr size_t kBlockBytes = 32, kBlockTokens = 8 * kBlockBytes;
 constexpr size_t kMostInNibble = 15, kMostInByte = 255;
-constexpr size_t kTokensPerVisit = 128;  // bits that are added in the time that it takes to count one token
+constexpr size_t kTokensPerVisit = 128;   // bits that are added in the time that it takes to count one token
+constexpr size_t kMostBitsPerToken = 64;  // with more, merges of few matches lose what the census gains
 static_assert(kStrideUnit % kBlockBytes == 0, "the last counters of a distance stay inside its stride");
 
 size_t blocks_for(Neighbourhood around) { return around.first_hole / kBlockTokens + 1; }
@@ -113,7 +114,7 @@ class BitShard final : public Shard {
 
 std::unique_ptr<Shard> make_bit_shard(const Tiling& tiling, const Vocabulary& vocabulary, Neighbourhood around,
                                       Crew& crew) {
-  if (tiling.rows() * blocks_for(around) * kBlockTokens > tiling.tokens.size() * kTokensPerVisit) return nullptr;
+  if (tiling.rows() * blocks_for(around) * kBlockTokens > tiling.tokens.size() * kMostBitsPerToken) return nullptr;
   return std::make_unique<BitShard>(tiling, vocabulary, around, crew);
 }
 

@@ -30,7 +30,7 @@ struct Scope {
 
 class Tally {
  public:
-  // add_run() may read this many entries past the end of a run.
+  // add_runs() may read this many entries past the end of a run.
   static constexpr size_t kOverread = 16;
 
   // Pages of counters that are never touched cost no memory.
@@ -70,18 +70,20 @@ class Tally {
       std::copy(indices.begin(), indices.end(), room_for(indices.size));
       listed_ += indices.size;
     }
-    read([&](auto* counters) { count_each(indices, weight, counters); });
+    read([&](auto* counters) { count_each(indices, 0, weight, counters); });
   }
 
-  // Counts the entries of the runs from run_at(0) to run_at(count - 1), each less its run's origin. The runs are first
-  // copied end to end, in whole vectors, so that their lengths cause few branches and their cache misses overlap.
   struct Run {
     Span<const uint32_t> entries;
     uint32_t origin;
   };
+
+  // Counts the entries of the runs from run_at(0) to run_at(count - 1), each less its run's origin. While the count is
+  // short they are listed first, end to end and in whole vectors, so that their lengths cause few branches.
   template <class RunAt>
   void add_runs(size_t count, size_t longest, RunAt run_at) {
-    for (size_t at = 0; at < count;) {
+    size_t at = 0;
+    while (is_short_ && at < count) {
       uint32_t *const first = room_for(kBatch + longest + kOverread), *next = first;
       for (; at < count && next < first + kBatch; ++at) {
         const auto [entries, origin] = run_at(at);
@@ -94,10 +96,16 @@ class Tally {
         next += entries.size;
       }
       const Span<const uint32_t> batch{first, static_cast<size_t>(next - first)};
-      read([&](auto* counters) { count_each(batch, 1, counters); });
-      is_short_ = is_short_ && listed_ + batch.size <= most_listed_;
-      listed_ = is_short_ ? listed_ + batch.size : 0;
+      read([&](auto* counters) { count_each(batch, 0, 1, counters); });
+      listed_ += batch.size;
+      is_short_ = listed_ <= most_listed_;
     }
+    read([&](auto* counters) {
+      for (size_t rest = at; rest < count; ++rest) {
+        const auto [entries, origin] = run_at(rest);
+        count_each(entries, origin, 1, counters);
+      }
+    });
   }
 
   // Takes over what another has counted in the same scope.
@@ -143,13 +151,13 @@ class Tally {
   // Indices are read in groups: where a load may not pass an earlier store, as in many virtual machines, reading them
   // one by one would make the whole run one chain of waits.
   template <class Id, class Count>
-  static void count_each(Span<const Id> indices, uint32_t weight, Count* counters) {
+  static void count_each(Span<const Id> indices, uint32_t origin, uint32_t weight, Count* counters) {
     size_t at = 0;
     const auto count_groups = [&](auto size) {
       for (; at + size <= indices.size; at += size) {
         size_t group[size];
         for (size_t one = 0; one < size; ++one) {
-          size_t index = indices[at + one];
+          size_t index = indices[at + one] - origin;
           asm volatile("" : "+r"(index));  // or the compiler moves the loads between the stores
           group[one] = index;
         }

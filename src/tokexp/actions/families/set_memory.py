@@ -5,7 +5,7 @@ _TOKEN_BYTES = 300  # its shape in the vocabulary, and its lists in the rule boo
 _ROW_SET_BYTES = 64  # an empty set of rows
 _RULE_BYTES = 120  # in the census, the book, the lists of its two tokens and the heap, with their room to grow
 _MOST_RULES = 2**22  # kMostRules
-_BITS_PER_TOKEN = 128  # kTokensPerVisit: up to there, steps are kept as rows of bits
+_BITS_PER_TOKEN = 64  # kMostBitsPerToken: up to there, steps are kept as rows of bits
 _LEAST_RULES_PER_MERGE = 24
 
 
