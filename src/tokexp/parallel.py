@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from threading import Thread
 from typing import TypeVar
 
 from tokexp import limits
@@ -11,6 +12,7 @@ from tokexp.progress import progress_bar
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+_SIGNAL_SECONDS = 0.1  # a signal that reaches another thread ends no wait
 
 
 def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block], threads: int, label: str) -> Iterator[Result]:
@@ -20,6 +22,26 @@ def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block], threads
             if progress:
                 progress(done)
             yield result
+
+
+def wait_for(call: Callable[[], Result], label: str) -> Result:
+    """For a library's long call, which releases the GIL and never looks for signals.
+
+    Ctrl-C ends the wait at once. The call then goes on unused, until it or the process ends.
+    """
+    outcome = Future[Result]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    with progress_bar(label, None):
+        Thread(target=run, daemon=True).start()  # the process would wait for a pool's thread
+        while not outcome.done():
+            wait([outcome], _SIGNAL_SECONDS)
+    return outcome.result()
 
 
 def _in_order(work: Callable[[Block], Result], blocks: Sequence[Block], threads: int) -> Iterator[Result]:

@@ -171,3 +171,11 @@ def test_the_command_replaces_an_export_but_no_input_or_record_of_the_run(tmp_pa
     assert "is an input of the run" in capsys.readouterr().err
     for file in [tmp_path / "folder", run / "tokenizer.json", tmp_path / "cut.json"] * 2:
         assert main.run(["export", str(run), str(file)]) == 0
+
+
+def test_special_tokens_of_a_folder_decode_to_their_own_letters(tmp_path):
+    special = ["<|français|>", "[é+]", "<|中|>", "<e>"]
+    tokenizer = tokexp.train(["café"], vocab_size=262, special_tokens=special, min_count=1)
+    export_tokenizer(tokenizer, tmp_path)
+    peer, text = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")), "café".join(special)
+    assert peer.decode(peer.encode(text).ids, skip_special_tokens=False) == text

@@ -18,12 +18,13 @@ from tokexp.errors import InputError
 from tokexp.pipeline import reuse
 from tokexp.pipeline.cache import Cache, remove_leftovers
 from tokexp.pipeline.checks import check_settings
-from tokexp.pipeline.components import plugins_of
+from tokexp.pipeline.components import atomizer_of, plugins_of
 from tokexp.pipeline.data import Inputs, changed_keys
 from tokexp.pipeline.evaluation import Evaluated
 from tokexp.pipeline.measures import Measuring
 from tokexp.pipeline.rare import rare_tokens
 from tokexp.pipeline.training import NO_STAGES, Trained, warn_of_size
+from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.sources.loading import repeat_warning
 from tokexp.store.plan import Job
@@ -57,7 +58,8 @@ def run_job(job: Job) -> Metrics:
     trained = reuse.train(prepared, settings, cache, always=job.must_train)
     mixture = prepared.metrics
     del prepared  # it may hold a copy of the corpus
-    tokenizer = trained.parts.build(trained.merges, settings.threads)
+    with progress_bar("building the tokenizer", None):
+        tokenizer = trained.parts.build(trained.merges, settings.threads)
     warn_of_size(trained, tokenizer, settings)
     warnings = {f"{metric}_warning": text for metric, text in tokenizer.warnings(settings).items()}
     if split.test is not None and (repeated := repeat_warning(settings.data)):
@@ -93,7 +95,8 @@ def run_job(job: Job) -> Metrics:
     writer.write_json("sample", evaluated.sample)
     writer.write_json("profile", [asdict(profile) for profile in trained.profiles])
     metrics["job/seconds"] = time.perf_counter() - start
-    writer.finish(job, metrics, data_fingerprint=inputs.fingerprint, plugins=plugins, measures=measuring.records)
+    records = {"data_fingerprint": inputs.fingerprint, "plugins": plugins, "measures": measuring.records}
+    writer.finish(job, metrics, atomizer_of(settings).libraries, **records)
     return metrics
 
 

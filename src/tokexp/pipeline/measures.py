@@ -18,6 +18,7 @@ from tokexp.measure import Measured, MeasureInput
 from tokexp.pipeline.cache import Cache
 from tokexp.pipeline.components import measure_of
 from tokexp.pipeline.reuse import training_identity
+from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.settings.flat import group_values
 from tokexp.store import layout
@@ -61,7 +62,7 @@ class Measuring:
         if name not in self._results:
             measure, settings = measure_of(name, self.settings), self.settings
             entry = self.cache.entry("measured", [name, self._identity(), measure.environment(settings)])
-            with entry.locked():
+            with entry.locked(), progress_bar(name, None):
                 if (kept := entry.read()) is None:
                     result = measure.run(
                         MeasureInput(self.tokenizer, self.merges, self.split, settings, self.result_of)

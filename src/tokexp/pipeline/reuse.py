@@ -19,6 +19,7 @@ from tokexp.domain import Prepared, domain_of
 from tokexp.pipeline import training
 from tokexp.pipeline.cache import Cache, Entry
 from tokexp.pipeline.checks import ignores, is_prefix_stable
+from tokexp.pipeline.components import atomizer_of
 from tokexp.pipeline.data import Inputs
 from tokexp.pipeline.training import Trained
 from tokexp.settings import Settings
@@ -26,6 +27,7 @@ from tokexp.settings.flat import group_values, reading_values
 from tokexp.settings.schema import keys_with
 from tokexp.settings.section import Role
 from tokexp.stages.base import REACHED
+from tokexp.store.provenance import library_versions
 from tokexp.tokenizer.parts import TokenizerParts
 
 log = logging.getLogger(__name__)
@@ -120,6 +122,7 @@ def training_identity(settings: Settings) -> object:
     return [
         _preparation(settings),
         group_values(settings, "tokenizer"),
+        library_versions(*atomizer_of(settings).libraries),
         settings.lookahead,
         None if is_prefix_stable(settings) else [settings.vocab_size, settings.analysis.window],
     ]

@@ -14,6 +14,7 @@ from tokexp.domain import Prepared, domain_of
 from tokexp.errors import InputError
 from tokexp.pipeline import memory
 from tokexp.pipeline.components import atomizer_of, stages_of
+from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.stages.adjacent import WeightedSequences
 from tokexp.stages.base import REACHED, StageInput
@@ -58,7 +59,8 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     atomizer, stages = atomizer_of(settings), stages_of(settings)
     memory.reset_peak()
     start = time.perf_counter()
-    atomized = atomizer.atomize(prepared.corpus, settings)
+    with progress_bar("fitting the alphabet", None):
+        atomized = atomizer.atomize(prepared.corpus, settings)
     seconds = {"atomize": time.perf_counter() - start}
     counters: dict[str, float] = {}
     teams = []
@@ -67,7 +69,8 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     merges, stop_reason, handover = merge_table.concat([]), NO_STAGES, None
     for position, (name, stage) in enumerate(stages, start=1):
         start = time.perf_counter()
-        result = stage.run(StageInput(atomized, merges, settings, position == len(stages), handover))
+        with progress_bar(name, None):  # for the work before and after the stage's own bar
+            result = stage.run(StageInput(atomized, merges, settings, position == len(stages), handover))
         seconds[name] = time.perf_counter() - start
         merges, handover = merge_table.concat([merges, result.merges]), result.handover
         counters |= {f"{name}_{key}": value for key, value in result.counters.items()}

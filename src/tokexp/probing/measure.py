@@ -1,6 +1,5 @@
 """What the pipeline and the report ask of either probe. None of it needs PyTorch."""
 
-import importlib.metadata
 import importlib.util
 from collections.abc import Sequence
 
@@ -15,7 +14,7 @@ from tokexp.report import figures
 from tokexp.report.panels import Panel
 from tokexp.report.results import Job
 from tokexp.settings import Settings
-from tokexp.store.provenance import processor_name
+from tokexp.store.provenance import library_versions, processor_name
 
 _CURVE_COLUMNS = ("update", "train_loss", "held_out_loss")
 
@@ -27,13 +26,9 @@ def require_torch(settings: Settings) -> None:
 
 def circumstances(settings: Settings, *libraries: str) -> dict[str, str]:
     """What the last digits of a training depend on. A GPU's kernels sum in no fixed order."""
-    versions = {one.name: one.version for name in ("torch", "numpy", *libraries) for one in _installed(name)}
+    versions = library_versions("torch", "numpy", *libraries)
     is_exact = ProbeOptions.of(settings).device.partition(":")[0] == "cpu"
     return {"processor": processor_name(), **versions} | ({} if is_exact else {NEVER_EXACT: "it ran on no CPU"})
-
-
-def _installed(name: str) -> list[importlib.metadata.Distribution]:
-    return list(importlib.metadata.distributions(name=name))[:1]
 
 
 def held_out(split: Split) -> Corpus:

@@ -17,6 +17,7 @@ from tokexp.errors import InputError
 from tokexp.files import atomic_file, atomic_folder
 from tokexp.pipeline.data import MOVED_KEYS, open_split
 from tokexp.pipeline.new_data import reading_keys, unweighted
+from tokexp.progress import progress_bar
 from tokexp.settings.data import DataSettings
 from tokexp.settings.flat import amend
 from tokexp.shards.destination import check_destination, run_inputs
@@ -60,15 +61,16 @@ def tokenize(
     out = check_destination(out, run_inputs(run, [source] if is_file else overrides.values()), overwrite=overwrite)
     tokenizer = run.tokenizer()
     end = end_id(tokenizer, eos) if is_flat else None
-    if is_file:
-        portions = _read_files(run, tokenizer, source, fields, overrides, part)
-    else:
-        portions = {DEFAULT_FIELD: _portion(_read_split(run, source, fields, overrides), run.settings.data, part)}
+    with progress_bar("reading the data", None):
+        if is_file:
+            portions = _read_files(run, tokenizer, source, fields, overrides, part)
+        else:
+            portions = {DEFAULT_FIELD: _portion(_read_split(run, source, fields, overrides), run.settings.data, part)}
 
     identity = "".join(checksum(run.folder / name)[:16] for name in (layout.TOKENIZER, layout.MERGES))
     header = Header(list(portions), tokenizer.vocab_size, identity, part)
     rows = {field: own.rows(tokenizer, run.settings, stride) for field, own in portions.items()}
-    with atomic_folder(out, replace=overwrite) as folder:
+    with atomic_folder(out, replace=overwrite) as folder, progress_bar("tokenizing", None):
         if end is None:
             details = domain_of(run.settings.data).details
             streams = {field: field_tables(own, details, field) for field, own in rows.items()}

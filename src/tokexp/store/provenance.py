@@ -30,10 +30,14 @@ def code_digest() -> str:
 
 
 @functools.cache
-def software() -> dict[str, Any]:
-    import numpy
-    import polars
+def library_versions(*names: str) -> dict[str, str]:
+    """Of those that are installed. None is imported."""
+    found = (next(iter(importlib.metadata.distributions(name=name)), None) for name in names)
+    return {one.name: one.version for one in found if one}
 
+
+@functools.cache
+def software(*libraries: str) -> dict[str, Any]:
     return {
         "version": tokexp.__version__,
         "code_digest": code_digest(),
@@ -41,7 +45,7 @@ def software() -> dict[str, Any]:
         "project_git_commit": _git_commit(Path.cwd()),
         "compiler": runtime.COMPILER,
         "openmp": runtime.HAS_OPENMP,
-        "libraries": {"python": platform.python_version(), "numpy": numpy.__version__, "polars": polars.__version__},
+        "libraries": {"python": platform.python_version(), **library_versions("numpy", "polars", *libraries)},
     }
 
 

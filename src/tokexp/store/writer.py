@@ -62,14 +62,14 @@ class RunWriter:
         )
         write_parquet(self.folder / layout.MERGES, merges)
 
-    def finish(self, job: Job, metrics: Metrics, **provenance_of_job: object) -> None:
+    def finish(self, job: Job, metrics: Metrics, libraries: tuple[str, ...], **provenance_of_job: object) -> None:
         record = {
             "format_version": layout.FORMAT_VERSION,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "sweep": job.sweep,
             "job": job.number,
             "swept_keys": job.swept_keys,
-            **provenance.software(),
+            **provenance.software(*libraries),
             "machine": provenance.machine(),
             **provenance_of_job,
             "checksums": {name: checksum(self.folder / name) for name in _CHECKED},

@@ -7,6 +7,7 @@ import numpy as np
 from tokexp._native import text as native
 from tokexp.analysis.evaluation import Evaluation, IdTally, Metrics, RoundTripError
 from tokexp.corpus import IdSequences
+from tokexp.progress import progress_bar
 from tokexp.settings import Settings
 from tokexp.text.corpus import Documents, TextBlock
 from tokexp.text.spelling import MAX_READABLE, readable
@@ -16,12 +17,13 @@ from tokexp.tokenizer.base import Tokenizer
 SAMPLE_TOKENS = 400
 
 
+@progress_bar("encoding the text", None)
 def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings) -> Evaluation:
     assert isinstance(tokenizer, TextTokenizer)
     tally = IdTally(tokenizer.vocab_size)
     sample: list[int] = []
     never_encoded, spelled = tokenizer.appended_tokens, None
-    size = characters = words = documents_before = open_length = 0
+    size = characters = words = dropped = documents_before = open_length = 0
     for block in tokenizer.blocks(documents):
         sequences = tokenizer.encode_block(block)
         if tokenizer.is_checked:
@@ -33,6 +35,7 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
         documents_before += len(ends)
         spelled = spelled or next((text for text in never_encoded if text.encode() in block.data), None)
         size += len(block.data)
+        dropped += tokenizer.count_dropped(block)
         characters += int(np.count_nonzero(np.frombuffer(block.data, np.int8) >= -0x40))  # all but continuation bytes
         words += native.count_words(native.Split.WHITESPACE, block.data, block.ends, settings.thread_count)
         sample += sequences.ids[: SAMPLE_TOKENS - len(sample)].tolist()
@@ -47,7 +50,7 @@ def evaluate_text(tokenizer: Tokenizer, documents: Documents, settings: Settings
         "bytes_per_token": size / tokens if tokens else None,
         "characters_per_token": characters / tokens if tokens else None,
         "fertility": tokens / words if words else None,
-        "unknown_share": unknown / tokens if tokens else None,
+        "unknown_share": (unknown + dropped) / (tokens + dropped) if tokens + dropped else None,
     }
     if spelled:
         metrics["tokens_warning"] = (

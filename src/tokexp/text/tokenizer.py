@@ -61,6 +61,10 @@ class TextTokenizer(Tokenizer):
         """What `decode_block` must give for the block's ids, worked out without encoding."""
         return normalize_block(block, self.normalizer)
 
+    def count_dropped(self, block: TextBlock) -> int:
+        """The characters that the vocabulary lacks, and that get not even an unknown token."""
+        return 0
+
     def atom_lengths(self) -> NDArray[np.int64]:
         """How many atoms each id stands for."""
         return np.array(list(map(len, self.token_bytes())), np.int64)

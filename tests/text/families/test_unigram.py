@@ -1,4 +1,8 @@
+import importlib.metadata
 import pickle
+import signal
+import threading
+from contextlib import suppress
 
 import pytest
 
@@ -6,8 +10,10 @@ import tokexp
 from support.command import run_here
 from support.peer_files import mixtures
 from tokexp.errors import InputError
+from tokexp.pipeline import reuse
+from tokexp.store.provenance import library_versions
 
-pytest.importorskip("sentencepiece")
+sentencepiece = pytest.importorskip("sentencepiece")
 
 TRAINING = [*mixtures(300, seed=0, extra=["<0x41>", "<0xE2>", "▅x", "\U000f0000"]), "y" * 5000]
 TEXTS = [*mixtures(150, seed=1, extra=["<0xFF>", "<0xE2>", "▅"]), "unseen: ℵ 𝔘 ßﬆ"]
@@ -59,3 +65,33 @@ def test_the_smallest_size_is_the_bytes():
         train(vocab_size=256, special_tokens=["<e>"])
     with pytest.raises(InputError, match=r"engines differ.*For tokenizer=unigram"):
         train(pattern=r"\w+\b")
+
+
+@pytest.mark.parametrize("library", ["regex", "sentencepiece", "tokenizers"])
+def test_a_run_records_its_libraries_and_another_version_trains_again(tmp_path, monkeypatch, library):
+    (tmp_path / "text.txt").write_text("the cat\n" * 20)
+    keys = {"data": "text", "data.path": str(tmp_path / "text.txt"), "tokenizer": "unigram", "vocab_size": 258}
+    assert run_here(tmp_path / "old", keys).provenance["libraries"][library] == importlib.metadata.version(library)
+
+    def upgraded(*names):
+        return {name: "99" if name == library else version for name, version in library_versions(*names).items()}
+
+    monkeypatch.setattr(reuse, "library_versions", upgraded)
+    assert not run_here(tmp_path / "new", keys).metrics["train/cached"]
+
+
+def test_ctrl_c_does_not_wait_for_the_trainer(monkeypatch):
+    released, ended = threading.Event(), threading.Event()
+
+    def deaf_trainer(**options):
+        """As native code, it takes the signal and goes on."""
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        released.wait(10)
+        ended.set()
+
+    monkeypatch.setattr(sentencepiece.SentencePieceTrainer, "train", deaf_trainer)
+    with pytest.raises(KeyboardInterrupt):
+        train(["the cat"])
+    assert not ended.is_set()
+    released.set()

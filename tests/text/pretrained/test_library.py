@@ -111,3 +111,21 @@ def test_a_sweep_pins_the_file_only_for_the_families_that_read_it(tmp_path):
     grid = [make_settings(keys | {"tokenizer": family}) for family in ("byte", "pretrained", "subword")]
     pins = pin_data(grid, [], must_exist=True)
     assert ["tokenizer.path" in pins[data_identity(settings)] for settings in grid] == [False, True, False]
+
+
+def test_characters_that_a_file_skips_count_as_unknown(tmp_path):
+    peer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")]))
+    peer.pre_tokenizer = pre_tokenizers.Whitespace()
+    peer.add_special_tokens(["<e>"])
+    (tmp_path / "text.txt").write_text("ab 机器人 a<e>\n" * 10)
+    keys = {"data": "text", "data.path": str(tmp_path / "text.txt"), "tokenizer": "pretrained", "vocab_size": None}
+    run = run_here(tmp_path / "run", keys | {"tokenizer.path": str(saved(peer, tmp_path))})
+    assert (run.metrics["test/tokens"], run.metrics["test/unknown_share"]) == (3, 3 / 6)
+
+
+@pytest.mark.parametrize("make", [like_bert, train_peer])
+def test_a_pattern_beside_a_file_that_has_its_own_gets_a_warning(tmp_path, caplog, make):
+    load(path := saved(make(), tmp_path))
+    assert "tokenizer.pattern is ignored" not in caplog.text
+    load(path, pattern="o200k")
+    assert "tokenizer.pattern is ignored" in caplog.text

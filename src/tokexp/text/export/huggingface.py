@@ -1,6 +1,7 @@
 """tokenizer.json, for Hugging Face tokenizers."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -74,14 +75,21 @@ def _byte_level(tokenizer: ByteTokenizer, added: set[int]) -> tuple[Json, dict[i
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": is_gpt2}
     steps = [_split({"Regex": pattern}, "Isolated") for pattern in patterns[: len(patterns) - is_gpt2]]
     steps.append(level | {"add_prefix_space": reading.prefix_space})
+    # The decoder would take the letters of an added "<|français|>" for the names of bytes.
+    misread = [it for it in tokenizer.appended_tokens if tokenizer.special_tokens[it] in added and _reads_as_other(it)]
+    decoders = [_replace(rf"\A{re.escape(text)}\z", to_visible(text.encode())) for text in misread]
     file = {
         "added_tokens": list(map(_added, reading.added)),
         "normalizer": None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0],
-        "decoder": level,
+        "decoder": {"type": "Sequence", "decoders": [*decoders, level]} if decoders else level,
         "model": _model(tokenizer, list(keys.values())) | {"ignore_merges": tokenizer.whole_words},
     }
     return file, keys
+
+
+def _reads_as_other(text: str) -> bool:
+    return from_visible(text) not in (b"", text.encode())
 
 
 def _added(token: AddedToken) -> Json:

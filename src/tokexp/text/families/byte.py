@@ -87,4 +87,4 @@ def _check(settings: Settings) -> None:
     Pretokenizer.from_pattern(resolve_pattern(ByteOptions.of(settings).pattern))
 
 
-ATOMIZER = Atomizer(_atomize, _build, check=_check, material=TextSequences)
+ATOMIZER = Atomizer(_atomize, _build, check=_check, material=TextSequences, libraries=("regex",))

@@ -9,6 +9,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import count, filterfalse
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from tokexp.bundle import Bundle
 from tokexp.errors import InputError, import_extra
 from tokexp.merges import Merges
+from tokexp.parallel import wait_for
 from tokexp.settings import Settings
 from tokexp.stages.base import Atomized
 from tokexp.text.conventions import Conventions, check_roles
@@ -30,6 +32,7 @@ from tokexp.text.pretrained.library import HuggingFaceTokenizer
 from tokexp.text.pretrained.spec import ForeignFile
 from tokexp.tokenizer.base import Atomizer
 
+_EXTRAS = ("sentencepiece", "tokenizers")
 _ASCII = [chr(code) for code in range(0x80)]
 _BYTE_NAME_START = "<(?=0x[0-9A-F]{2}>)"  # split off, or text that spells a byte's name would become that byte
 _MARKS = [*_ASCII[:0x21], "▁", "▅"]  # SentencePiece gives some of these a meaning, so it sees others in their place
@@ -102,7 +105,8 @@ def _train(runs: Counter[str], alphabet: list[str], room: int) -> Pieces:
     def rows() -> Iterator[str]:
         return (f"{run.translate(hide)}\t{times}" for run, times in runs.items())
 
-    sentencepiece.SentencePieceTrainer.train(
+    train = partial(
+        sentencepiece.SentencePieceTrainer.train,
         sentence_iterator=rows(),
         model_writer=(model := io.BytesIO()),
         input_format="tsv",
@@ -121,6 +125,7 @@ def _train(runs: Counter[str], alphabet: list[str], room: int) -> Pieces:
         num_threads=1,  # its sums, and so its pieces, change with the count
         minloglevel=2,
     )
+    wait_for(train, "training the unigram model")
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return {trained.id_to_piece(token).translate(show): trained.get_score(token) for token in range(1, len(trained))}
 
@@ -149,7 +154,7 @@ def _build(alphabet: Bundle, merges: Merges) -> UnigramTokenizer:
 
 def _check(settings: Settings) -> None:
     check_roles(settings)
-    for module in ("sentencepiece", "tokenizers"):
+    for module in _EXTRAS:
         import_extra(module, "unigram", "tokenizer=unigram")
     if settings.cutoff < BYTES:
         smallest = BYTES + settings.size - settings.cutoff
@@ -159,4 +164,4 @@ def _check(settings: Settings) -> None:
     exported_pattern(pattern, "For tokenizer=unigram, give")
 
 
-ATOMIZER = Atomizer(_atomize, _build, reads=("vocab_size",), check=_check)
+ATOMIZER = Atomizer(_atomize, _build, reads=("vocab_size",), check=_check, libraries=("regex", *_EXTRAS))

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 import numpy as np
 from pydantic import ValidationError
@@ -26,7 +26,7 @@ from tokexp.text.pretrained.extension import ImportedText
 from tokexp.text.pretrained.library import open_foreign
 from tokexp.text.pretrained.pairs import one_rule_each
 from tokexp.text.pretrained.source import KINDS, locate, read_source
-from tokexp.text.pretrained.spec import EXTENSION_STAGE, ForeignFile, PretrainedFile
+from tokexp.text.pretrained.spec import EXTENSION_STAGE, ForeignFile, Library, PretrainedFile
 from tokexp.text.pretrained.tokenizer import PretrainedTokenizer, Stored
 from tokexp.text.tokenizer import TextTokenizer
 from tokexp.tokenizer.base import Atomizer
@@ -131,4 +131,5 @@ def _files(settings: Settings) -> dict[str, list[Path]]:
     return {} if path is None else {"tokenizer.path": locate(path)}
 
 
-ATOMIZER = Atomizer(_atomize, _build, check=_check, material=ImportedText, files=_files)
+_LIBRARIES = ("regex", *get_args(Library))
+ATOMIZER = Atomizer(_atomize, _build, check=_check, material=ImportedText, files=_files, libraries=_LIBRARIES)

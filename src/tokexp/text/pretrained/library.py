@@ -1,5 +1,6 @@
 """Tokenizers that their own library runs. They have no table of merges, and so no extraction."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -17,12 +18,15 @@ from tokexp.merges import Merges, MergeTable
 from tokexp.settings import Settings
 from tokexp.text.conventions import Conventions
 from tokexp.text.corpus import Documents, TextBlock
+from tokexp.text.families.byte import BYTES
 from tokexp.text.normalizing import normalize
 from tokexp.text.patterns.pretokenizer import WHITESPACE
 from tokexp.text.pretrained.huggingface import plain_spellings
 from tokexp.text.pretrained.spec import ForeignFile, check_ids
 from tokexp.text.spelling import readable
 from tokexp.text.tokenizer import TextTokenizer
+
+_DROPPED = "\0dropped\0"
 
 
 class LibraryTokenizer(TextTokenizer):
@@ -37,7 +41,7 @@ class LibraryTokenizer(TextTokenizer):
             raise InputError("The vocabulary of tokenizer.path is empty. Check the file.")
         check_ids(names)
         if twice := names.keys() & conventions.special_tokens:
-            raise InputError(f"tokenizer.path already has {min(twice)!r}. Take it out of tokenizer.special_tokens.")
+            raise InputError(f"The vocabulary already has {min(twice)!r}. Take it out of tokenizer.special_tokens.")
         self.file_size = max(names.values()) + 1
         special = self.own_special | conventions.ids_from(self.file_size)
         super().__init__(WHITESPACE, spellings, MergeTable.empty(), special)
@@ -65,11 +69,13 @@ class LibraryTokenizer(TextTokenizer):
 
     def encode_block(self, block: TextBlock, *, by_line: bool = False) -> IdSequences:
         """`by_line` is for merges across words, and there are none."""
-        texts = [normalize(data.decode(), self.normalizer) for data in block.documents()]
-        lists = self._encode_texts(texts, limits.thread_count(self.threads))
+        lists = self._encode_texts(self._texts(block), limits.thread_count(self.threads))
         return IdSequences(
             np.array([token for ids in lists for token in ids], np.int32), ends_of(list(map(len, lists)))
         )
+
+    def _texts(self, block: TextBlock) -> list[str]:
+        return [normalize(data.decode(), self.normalizer) for data in block.documents()]
 
     def blocks(self, documents: Documents) -> Iterator[TextBlock]:
         return documents.blocks()
@@ -107,7 +113,9 @@ class LibraryTokenizer(TextTokenizer):
         raise NotImplementedError("the library encodes")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "library"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name not in ("library", "_with_unknown")
+        }
 
 
 class HuggingFaceTokenizer(LibraryTokenizer):
@@ -138,6 +146,22 @@ class HuggingFaceTokenizer(LibraryTokenizer):
 
     def _decode_ids(self, ids: list[int]) -> str:
         return str(self.library.decode(ids, skip_special_tokens=False))
+
+    def count_dropped(self, block: TextBlock) -> int:
+        if (twin := self._with_unknown) is None:
+            return 0
+        return sum(twin.encode(text, add_special_tokens=False).tokens.count(_DROPPED) for text in self._texts(block))
+
+    @cached_property
+    def _with_unknown(self) -> Any:
+        """A BPE model with no unknown token skips the characters that it lacks. This copy of such a one shows them."""
+        if self.unknown_id is not None or len({token for token in self.token_bytes() if len(token) == 1}) == BYTES:
+            return None
+        file = json.loads(self.library.to_str())
+        if (model := file["model"])["type"] != "BPE":
+            return None
+        model |= {"unk_token": _DROPPED, "fuse_unk": False, "vocab": model["vocab"] | {_DROPPED: self.file_size}}
+        return self.library.from_str(json.dumps(file))
 
 
 class SentencePieceTokenizer(LibraryTokenizer):

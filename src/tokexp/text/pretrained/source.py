@@ -78,12 +78,19 @@ def _read(contents: list[bytes], path: Path, options: PretrainedOptions) -> Pret
     if len(contents) == 2:
         return read_vocab_and_merges(first.decode(), contents[1].decode(), _as_set(path, options))
     if _SENTENCEPIECE.match(first):
+        _warn_of_idle_pattern(options)
         return ForeignFile("sentencepiece", first, "it is a SentencePiece model")
     if _RANKS.match(first):
         return read_tiktoken(first, _as_set(path, options))
     if first.lstrip().startswith(b"{") or path.suffix.lower() == ".json":
+        _warn_of_idle_pattern(options)
         return read_tokenizer_json(first, options.normalizer)
     raise InputError(f"It is no tokenizer: it starts with {first[:40]!r}. Give {KINDS}.")
+
+
+def _warn_of_idle_pattern(options: PretrainedOptions) -> None:
+    if options.pattern != GPT2_PATTERN:
+        logger.warning("%s says itself how text is split, so tokenizer.pattern is ignored.", options.path)
 
 
 def _as_set(path: Path, options: PretrainedOptions) -> Reading:
