@@ -138,6 +138,7 @@ def test_evaluate_gives_what_test_sets_would_and_changes_nothing(evaluate):
     assert before == {file: file.read_bytes() for file in run.folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_evaluate_runs_a_measure_on_the_runs_own_training_data(evaluate):
     keys = {
         "data": "text",

@@ -54,7 +54,10 @@ def test_a_flat_file_ends_each_document(eos, end, dtype, run, tokenize):
     assert (np.dtype(facts["dtype"]), facts["eos"], facts["vocab_size"]) == (np.dtype(dtype), end, max(280, end + 1))
 
 
-@pytest.mark.parametrize(("source", "count"), [("files", 2), ("files", 7), ("@train", 3), ("@test", 8)])
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [("files", 2), ("@train", 3), *(pytest.param(*it, marks=pytest.mark.slow) for it in [("files", 7), ("@test", 8)])],
+)
 def test_the_parts_in_order_are_the_whole(source, count, run, tokenize):
     source = run.settings.data.path if source == "files" else source
     flat = ("--format", "bin", "--eos", "<|end|>")
