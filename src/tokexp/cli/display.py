@@ -66,7 +66,7 @@ def conclude_sweep(folder: Path) -> int:
     """Print the results, and return the exit status: 2 if each failure was a mistake in the input, 1 for any other."""
     from tokexp.report.results import RATE, Study
     from tokexp.report.wording import first_of, metrics_by_warning
-    from tokexp.settings.flat import flatten
+    from tokexp.settings.flat import typed_values
     from tokexp.store.study import sweep_runs
 
     runs = sweep_runs(folder)
@@ -83,7 +83,7 @@ def conclude_sweep(folder: Path) -> int:
     names = [name for name in dict.fromkeys([*names, *_REFERENCES]) if name in present and name != "train/seconds"]
     rows = []
     for run in runs:
-        values = flatten(run.settings)
+        values = typed_values(run.settings, keys)
         seconds = "cached" if run.metrics.get("train/cached") else run.metrics.get("train/seconds")
         status = "ok" if run.status == "finished" else run.status
         cells = [_with_error(run, name) + " †" * (name in run.warnings) for name in names]

@@ -3,18 +3,18 @@
 from tokexp import limits
 from tokexp.cli.display import print_table
 from tokexp.report.wording import count
-from tokexp.settings.flat import flatten
+from tokexp.settings.flat import typed_values
 from tokexp.store.plan import Plan
 from tokexp.sweep.preview import forecast
 
 
 def print_preview(plan: Plan, *, is_local: bool) -> None:
-    jobs = forecast(plan, is_local=is_local)
+    jobs, keys = forecast(plan, is_local=is_local), plan.swept_keys
     rows = [
-        [number, *map(flatten(point.settings).get, plan.swept_keys), job.merges, _size(job.memory)]
+        [number, *map(typed_values(point.settings, keys).get, keys), job.merges, _size(job.memory)]
         for number, (point, job) in enumerate(zip(plan.points, jobs, strict=True))
     ]
-    print_table(["job", *plan.swept_keys, "merges", "memory"], rows)
+    print_table(["job", *keys, "merges", "memory"], rows)
     print(f"{count(len(jobs), 'job')}, {count(sum(job.trainings for job in jobs), 'training')}.")
     if plan.search and len(plan.search.trials) < plan.search.n_trials:
         print(f"These are the first {len(plan.search.trials)} of {plan.search.n_trials} trials. Results pick the rest.")

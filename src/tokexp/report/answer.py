@@ -14,6 +14,7 @@ from tokexp.settings.goal import Objective
 MAX_RANKED = 200
 # Two runs with one tolerance differ a little in their error. That is no reason to prefer either.
 SAME_ERROR = 1.05
+_SHORT_REMARK = 90  # characters: three lines
 _PALE = "#b4bcc8"
 _CHEAPEST = {
     "tokens": "Best at the fewest tokens",
@@ -174,9 +175,11 @@ def _ranking(dataset: Dataset, fronts: Fronts) -> Panel:
         columns.append(("seeds", "number", [str(len(one.setting.by_seed)) for one in listed]))
     names = [", ".join(name for name, front in members.items() if one.setting in front) for one in listed]
     columns += [("on the front for", "label", names), ("job", "number", [one.setting.jobs[0].name for one in listed])]
-    # Beside the goal's figures, which they are about.
-    remarks = ("remarks", "remark", ["; ".join(one.remarks) for one in listed])
-    columns.insert(1 + len(dataset.keys) + len(dataset.goal.metrics), remarks)
+    remarks = ["; ".join(one.remarks) for one in listed]
+    if max(map(len, remarks)) > _SHORT_REMARK:  # it needs a width that would push the figures out of sight
+        columns.append(("remarks", "prose", remarks))
+    else:  # beside the goal's figures, which they are about
+        columns.insert(1 + len(dataset.keys) + len(dataset.goal.metrics), ("remarks", "remark", remarks))
     titles, styles, cells = zip(*(column for column in columns if any(column[2])), strict=True)
 
     note = "A setting is on a Pareto front if no other does better at the same or a lower cost."

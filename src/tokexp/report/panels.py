@@ -11,7 +11,7 @@ Tone = Literal["plain", "good", "bad"]
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
-    styles: Sequence[str]  # by column: number, label, text, remark, token, setting or command
+    styles: Sequence[str]  # by column: number, label, text, remark, prose, token, setting or command
     is_searchable: bool = False
 
 

@@ -1,6 +1,7 @@
 """Settings as the dotted keys of the command line, where a group's key holds its choice: tokenizer=byte."""
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -21,6 +22,13 @@ def flatten(settings: Settings) -> dict[str, Any]:
     values = {group: getattr(settings, group).choice for group in GROUPS} | {"experiment": settings.preset}
     values |= _schema_defaults()
     return values | {key: value for key, value in dotted(settings.model_dump()) if key in values or key not in schema()}
+
+
+def typed_values(settings: Settings, keys: Iterable[str]) -> dict[str, Any]:
+    """Of those keys that it has, with null, true and false as an override spells them."""
+    values = flatten(settings)
+    known = {key: values[key] for key in keys if key in values}
+    return {key: json.dumps(it) if it is None or isinstance(it, bool) else it for key, it in known.items()}
 
 
 def group_values(settings: Settings, group: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tokexp.settings.flat import flatten
+from tokexp.settings.flat import typed_values
 from tokexp.store import attempt, layout
 from tokexp.store.attempt import Failure
 from tokexp.store.plan import Job
@@ -53,6 +53,5 @@ def _outcome(metrics: dict[str, Any]) -> str:
 
 def _announce(job: Job, outcome: str) -> None:
     if job.number is not None:
-        values = flatten(job.settings)
-        point = "".join(f" {key}={values[key]}" for key in job.swept_keys if key in values)
+        point = "".join(f" {key}={value}" for key, value in typed_values(job.settings, job.swept_keys).items())
         sys.stderr.write(f"job {job.number}{point}: {outcome}\n")

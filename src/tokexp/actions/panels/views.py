@@ -26,7 +26,7 @@ ACTIONS = View(
     _COMPRESSION,
     by_set=_BY_SET,
     errors=[Figure("rmse", "RMSE"), Figure("max_error", "largest error")],
-    error_note="Errors are in normalised units.",
+    error_note="Errors are in normalised units, unless their name has _units.",
     caveats=_caveats,
     sections=[learning, rate_distortion],
     sample_panels=sample_panels,
