@@ -58,9 +58,8 @@ def warn_of_skipped(paths: Iterable[PathValue], data: DataSettings) -> None:
             root = os.path.commonpath(folders)
             names = ", ".join(str(file.relative_to(root)) for file in skipped[:_NAMED_FILES])
             rest = f" and {len(skipped) - _NAMED_FILES:,} more" if len(skipped) > _NAMED_FILES else ""
-            logger.warning(
-                f"In {entry}, data={data.name} skips {names}{rest}, going by the suffix. A glob takes any file."
-            )
+            why = " or by data.split" if getattr(data, "split", None) else ". A glob takes any file"
+            logger.warning(f"In {entry}, data={data.name} skips {names}{rest}, going by the suffix{why}.")
 
 
 def input_paths(path: PathSpec, data: DataSettings) -> list[Path]:

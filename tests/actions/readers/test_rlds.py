@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reference import tfrecord as reference
-from support.datasets import assert_holds, read_actions, walks
+from support.datasets import assert_holds, read_actions, walks, write_npz
 from support.rlds import write_rlds
 from tokexp import InputError
 from tokexp.actions.readers import tfrecord
+from tokexp.settings.data import DataSettings
+from tokexp.sources import fingerprint
 
 EPISODES = walks((5, 3, 4, 2, 6))
 STEPS = [{"observation/image": [b"jpeg"] * len(one), "action": one} for one in EPISODES]
@@ -26,6 +28,14 @@ def test_splits_and_shards_come_in_order(tmp_path):
     assert_holds(read_actions(tmp_path, split="val"), EPISODES[4:])
     with pytest.raises(InputError, match="Choose from: train, val"):
         read_actions(tmp_path, split="test")
+
+
+def test_a_file_beside_the_dataset_is_in_no_split_and_no_fingerprint(tmp_path):
+    write_rlds(tmp_path / "set", {"train": [[one | {"state": one["action"]} for one in STEPS]]})
+    alone = fingerprint(data := DataSettings(name="actions", path=str(tmp_path), split="train", context="state"))
+    write_npz(tmp_path / "stray.npz", EPISODES)
+    assert fingerprint(data) == alone
+    assert_holds(read_actions(tmp_path, split="train", context="state"), EPISODES)
 
 
 def test_two_versions_are_not_doubled_silently(tmp_path, caplog):

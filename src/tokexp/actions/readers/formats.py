@@ -40,6 +40,15 @@ def side_keys(settings: DataSettings) -> SideKeys:
 
 
 def find_datasets(path: PathSpec, settings: DataSettings) -> list[Path]:
+    """A stray file beside a dataset belongs to none of its splits."""
+    files = _all_datasets(path, settings)
+    if ActionData.of(settings).split is None:
+        return files
+    readers = _readers_of(files)
+    return [file for file in files if "split" in readers[file].selectors] or files
+
+
+def _all_datasets(path: PathSpec, settings: DataSettings) -> list[Path]:
     arrays = [*(selection.as_list(settings.key) or ACTION_NAMES), *USUAL_MARKS]
     data = ActionData.of(settings)
     arrays += selection.as_list(data.episode_column)
@@ -61,9 +70,7 @@ def read_recordings(path: PathSpec, settings: DataSettings) -> list[Recording]:
     data, sides = ActionData.of(settings), side_keys(settings)
     notices.warn_of_unread_settings(path, readers, data)
     notices.warn_of_versions(readers)
-    if data.split is not None and (with_splits := [file for file in files if "split" in readers[file].selectors]):
-        notices.warn_of_unsplit([file for file in files if "split" not in readers[file].selectors], data.split)
-        files = with_splits
+    notices.warn_of_unsplit([file for file in _all_datasets(path, settings) if file not in readers], data.split)
 
     def read(batch: Sequence[Path]) -> Recording:
         reader = readers[batch[0]]
