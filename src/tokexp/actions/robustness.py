@@ -18,7 +18,7 @@ NOISE = 0.01  # its standard deviation, in normalised units
 _MOST_CHUNKS, _MOST_VALUES = 256, 2**16
 _STEPS = 32  # of a sampled stretch, where whole episodes are coded
 _RANGE = 2  # a dimension's usual range, in normalised units
-_ROUNDING = 1e-7  # a smaller mean acceleration is only that of float32
+_ROUNDING = 1e-7  # a smaller acceleration is only that of float32
 
 
 def robustness(tokenizer: ActionTokenizer, episodes: Episodes, counts: NDArray[np.int64]) -> Metrics:
@@ -96,11 +96,11 @@ def _damage(
 
 
 def _smoothness(decoded: Floats, true: Floats) -> tuple[float | None, float | None]:
-    """Of each step's move: the share of moving chunks that stall, and the ratio of the accelerations' sizes."""
+    """Of each step's move: the share of moving chunks that stall, and the ratio of the accelerations' RMS."""
     own_travel, true_travel = (motion.travel(moves.cumsum(axis=1)) for moves in (decoded, true))
     moving = int(motion.is_moving(true_travel).sum())
-    own_sum, true_sum = (float(np.nansum(np.abs(np.diff(moves, axis=1)))) for moves in (decoded, true))
+    own_sum, true_sum = (float(np.nansum(np.diff(moves, axis=1) ** 2)) for moves in (decoded, true))
     return (
         int(motion.stalls(own_travel, true_travel).sum()) / moving if moving else None,
-        own_sum / true_sum if true_sum > _ROUNDING * true.size else None,
+        (own_sum / true_sum) ** 0.5 if true_sum > _ROUNDING**2 * true.size else None,
     )
