@@ -126,6 +126,9 @@ class Caller:
         path = folder / "stats.json"
         path.write_text(json.dumps({"action": listed} if library == "lerobot" else {"norm_stats": {"actions": listed}}))
         self.normalization = path, method
+        if library == "lerobot":  # which holds them in float32
+            stats = {name: values.astype(np.float32).astype(float) for name, values in stats.items()}
+            low, high = stats["q01"], stats["q99"]
         if method == "mean_std":
             self._zero, self._size = stats["mean"], stats["std"] + (1e-8 if library == "lerobot" else 1e-6)
             self._less = 0

@@ -199,6 +199,15 @@ def test_unusable_statistics_are_named(content, message, tmp_path):
         read_scaling(tmp_path / "stats.json", "quantile", WIDTH)
 
 
+@pytest.mark.parametrize("q01", [1 - 1e-5, 1 - 1e-9])
+def test_lerobots_quantiles_of_a_gripper_that_seldom_closes_are_undone_in_its_float32(q01, tmp_path):
+    (tmp_path / "stats.json").write_text(json.dumps({"action": {"q01": [q01], "q99": [1.0]}}))
+    low = np.float32(q01)
+    closed = 2 * (0 - low) / ((np.float32(1) - low) or np.float32(1e-8)) - 1
+    shift, spread = read_scaling(tmp_path / "stats.json", "quantile", 1)
+    assert abs(closed * spread + shift) < 1e-6
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_statistics_are_read_however_an_editor_saved_them(encoding, tmp_path):
     (tmp_path / "stats.json").write_text('{"action": {"q01": [1, 5],\r\n "q99": [3, 5]}}', encoding)

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+import tokexp
 from support.actions import CHUNK
 from support.processors import GRIPPER, NAMES, WIDTH, case_of, decode_as_pi0_fast, exported
+from tokexp.actions.export import export_processor
+from tokexp.actions.export.processor import TokexpActionProcessor
 from tokexp.errors import InputError
 
 
@@ -74,6 +77,20 @@ def test_an_unknown_id_keeps_the_later_ones_in_their_places(tmp_path):
     expected = case.tokenizer.decode_batch([[*ids[:2], 0, *ids[3:]], ids[:4]])
     repaired = processor.decode([[*ids[:2], 5000, *ids[3:]], ids[:4]])
     np.testing.assert_allclose(repaired, np.clip(expected, *processor._range))
+
+
+@pytest.mark.parametrize("quantizer", ["fast", "delta"])
+def test_a_wrong_id_does_not_move_a_joint_that_never_moved(quantizer, tmp_path):
+    """Its unit is 1, so a margin in units would be a quarter of a radian or a metre."""
+    chunks = case_of("ordered").chunks * [1, 1, 0, 1] + [0, 0, 0.7, 0]
+    keys = {"quantizer": quantizer, "layout": "by_step", "tokenizer": "none"}
+    tokenizer = tokexp.train(chunks, chunk=CHUNK, context="none", **keys)
+    export_processor(tokenizer, tmp_path)
+    processor, ids = TokexpActionProcessor.from_pretrained(tmp_path), tokenizer.encode_batch(chunks)
+    assert (processor.decode(ids)[..., 2] == 0.7).all() and not processor.repairs
+    ids[0][2] += 1
+    assert 0.01 < np.abs(tokenizer.decode(ids[0])[:, 2] - 0.7).max() < 0.25
+    assert (processor.decode(ids[:1])[..., 2] == 0.7).all() and processor.repairs == 1
 
 
 @pytest.mark.parametrize("name", ["uniform", "delta_2"])

@@ -40,6 +40,7 @@ _TRANSFORMS: dict[type, str] = {
     Uniform: "differences",
 }
 MARGIN = 0.25  # in normalised units: the least by which whole ids may decode past the training range
+_STILL = TOLERANCE / 10
 _RULE = ("token", "left", "right", "offset")
 
 
@@ -157,6 +158,9 @@ def _values_arrays(quantizer: Quantizer, steps: int, is_relative: NDArray[np.boo
     places = np.arange(rows * quantizer.layout.columns).reshape(rows, -1)
     arrays["order"] = places if quantizer.code else quantizer.layout.restore(places)
     arrays["origin"] = _transformed(quantizer, np.zeros_like(places), arrays)
+    # The unit of a joint that never moves is 1, which says nothing of how far it may.
+    is_still = (np.abs(arrays["range"] - arrays["origin"][0]) <= _STILL * quantizer.unit).all(axis=0)
+    arrays["margin"] = np.where(is_still, TOLERANCE * quantizer.unit, arrays["margin"])
     if isinstance(transform, Cosines):
         rotation = np.eye(quantizer.width) if transform.rotation is None else transform.rotation
         arrays["over_time"], arrays["over_dimensions"] = transform.basis.T, rotation.T * transform.spacing

@@ -25,6 +25,8 @@ def read_scaling(path: Path, method: str, width: int) -> Floats:
         content = json.loads(path.read_bytes())
     is_openpi = isinstance(content, dict) and "norm_stats" in content
     first, second = _numbers(content["norm_stats"] if is_openpi else content, path, method)
+    if not is_openpi:  # LeRobot holds them in float32, which matters where two quantiles nearly meet
+        first, second = (one.astype(np.float32).astype(np.float64) for one in (first, second))
     size = second - first if method == "quantile" else second
     if (negative := np.flatnonzero(size < 0)).size:
         raise InputError(f"{path} gives dimension {negative[0]} a negative spread. Compute the statistics again.")
