@@ -57,8 +57,7 @@ def _sample(episodes: Episodes, steps: int, count: int) -> Cuts | None:
         return None
     chosen = (2 * np.arange(count) + 1) * choices[-1] // (2 * count)
     episode = np.searchsorted(choices, chosen, side="right")
-    first = starts[episode] + chosen - starts_of(choices)[episode]
-    return Cuts(first, np.full(count, steps), starts[episode], episodes.ends[episode])
+    return Cuts.at(episodes.ends, starts[episode] + chosen - starts_of(choices)[episode], steps)
 
 
 def _decoded(tokenizer: ActionTokenizer, ids: IdSequences, chunks: Chunks) -> Floats:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokexp import limits
 from tokexp.actions.corpus import Episodes
 from tokexp.actions.probe.environment import PAST_STEPS, Environment, History
-from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats, chunks_at
+from tokexp.actions.quantizers.chunks import Chunks, Cuts, Floats
 from tokexp.actions.tokenizer import ActionTokenizer
 from tokexp.corpus import ends_of
 from tokexp.errors import InputError
@@ -53,18 +53,16 @@ def draw_examples(episodes: Episodes, tokenizer: ActionTokenizer, environment: E
     """Evenly spread over every start of a whole chunk. Only an episode that is shorter than a chunk is padded."""
     steps, width = tokenizer.quantizer.chunk, tokenizer.quantizer.width
     assert steps is not None
-    every = Cuts.of(episodes.ends, steps, 1)
-    chosen = np.linspace(0, len(every.first) - 1, min(most, len(every.first))).round().astype(np.int64)
-    needed = len(chosen) * steps * width * _BYTES_PER_VALUE
+    cuts = Cuts.picked(episodes.ends, steps, 1, lambda n: np.linspace(0, n - 1, min(most, n)).round().astype(np.int64))
+    needed = len(cuts.first) * steps * width * _BYTES_PER_VALUE
     limits.require_memory(needed, "The probe's training chunks", "Lower probe.updates or data.chunk.")
-    cuts = Cuts(every.first[chosen], every.length[chosen], every.episode_start[chosen], every.episode_end[chosen])
 
     def past(values: NDArray[np.floating], end: int) -> Floats:
         rows = np.maximum(cuts.first[:, None] + np.arange(end - PAST_STEPS, end), cuts.episode_start[:, None])
         return np.asarray(values[rows], np.float64)
 
     tokenizer.quantizer.require_fit(episodes)
-    chunks = chunks_at(episodes, cuts, tokenizer.quantizer.start, steps, tokenizer.quantizer.dimensions.context)
+    chunks = tokenizer.quantizer.chunks_at(episodes, cuts)
     actions = past(episodes.values, 0)
     observations = None if episodes.observation is None else past(episodes.observation, 1)
     return Examples(

@@ -1,6 +1,6 @@
 """Episodes cut into the pieces that are coded alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -60,16 +60,21 @@ class Cuts:
 
         If they hold more than `most_steps`, an even sample of about that size is kept, which begins with the first.
         """
+        if chunk is not None:
+            return Cuts.picked(
+                ends, chunk, stride or chunk, lambda count: _even_sample(count, count * chunk, most_steps)
+            )
         starts, lengths = starts_of(ends), lengths_of(ends)
-        if chunk is None:
-            kept = _even_sample(len(ends), int(lengths.sum()), most_steps)
-            return Cuts(starts, lengths, starts, ends)[kept]
-        stride = min(stride or chunk, limits.MAX_STEPS)
+        return Cuts(starts, lengths, starts, ends)[_even_sample(len(ends), int(lengths.sum()), most_steps)]
+
+    @staticmethod
+    def picked(ends: Ends, chunk: int, stride: int, pick: Callable[[int], NDArray[np.int64]]) -> "Cuts":
+        """`pick` takes the number of all chunks, and gives the indices of some. The others cost no memory."""
+        stride, lengths = min(stride, limits.MAX_STEPS), lengths_of(ends)
         counts = np.minimum(1 - np.minimum(chunk - lengths, 0) // stride, -(-lengths // stride))
-        count, chunk_ends = int(counts.sum()), ends_of(counts)
-        kept = _even_sample(count, count * chunk, most_steps)
+        kept, chunk_ends = pick(int(counts.sum())), ends_of(counts)
         episode = np.searchsorted(chunk_ends, kept, side="right")
-        return Cuts.at(ends, starts[episode] + (kept - starts_of(chunk_ends)[episode]) * stride, chunk)
+        return Cuts.at(ends, starts_of(ends)[episode] + (kept - starts_of(chunk_ends)[episode]) * stride, chunk)
 
     @staticmethod
     def for_training(ends: Ends, data: StepData) -> "Cuts":
