@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from tokexp.actions.options import ActionData, StepData
 from tokexp.actions.quantizers.chunks import Cuts
 from tokexp.actions.readers import arrays, formats
 from tokexp.actions.readers.demo import demo_episodes, select_demo
-from tokexp.actions.readers.joining import join_actions, join_cells
+from tokexp.actions.readers.joining import Steps, columns_in, join_actions, join_cells, spread_over
 from tokexp.actions.readers.numpy_files import read_cells
 from tokexp.actions.readers.splitting import select, split_episodes, split_together
 from tokexp.actions.shard_rows import ACTION_DETAILS, CELL_DETAILS, shard_rows
@@ -40,8 +40,6 @@ from tokexp.tokenizer.base import Tokenizer
 
 if TYPE_CHECKING:
     from tokexp.report.view import View
-
-Steps = TypeVar("Steps", Episodes, Cells)
 
 
 class _StepDomain(Domain[Steps]):
@@ -87,14 +85,18 @@ class _StepDomain(Domain[Steps]):
         return records.place_ids(tokenizer, self.records(tokenizer, corpus, settings), corpus, StepData.of(settings))
 
     def conform(self, corpus: Steps, tokenizer: Tokenizer, training: Callable[[], Steps]) -> Steps:
-        """Adds absent dimensions to the data of a narrower robot, if the run was trained on such a robot too."""
+        """Dimensions go by name, as in training. A narrower robot fits only if the run was trained on one like it."""
         assert isinstance(tokenizer, ActionTokenizer | CellTokenizer)
-        width = tokenizer.quantizer.width if isinstance(tokenizer, ActionTokenizer) else len(tokenizer.bins)
-        own, absent = corpus.values.shape[1], np.nan if isinstance(corpus, Episodes) else ABSENT
+        if isinstance(tokenizer, ActionTokenizer):
+            assert isinstance(corpus, Episodes)
+            width, columns = tokenizer.quantizer.width, columns_in(corpus, tokenizer.quantizer.names)
+        else:
+            width, columns = len(tokenizer.bins), list(range(corpus.values.shape[1]))
+        if len(columns) > width or columns == list(range(width)):
+            return corpus
         with suppress(InputError):  # without the training data, the tokenizer's own error stands
-            if own < width and (training().active == (np.arange(width) < own)).all(axis=1).any():
-                padded: Any = np.pad(corpus.values, [(0, 0), (0, width - own)], constant_values=absent)
-                return replace(corpus, values=padded)
+            if len(columns) == width or (training().active == np.isin(np.arange(width), columns)).all(axis=1).any():
+                return spread_over(corpus, columns, width)
         return corpus
 
     def export(self, tokenizer: Tokenizer, path: Path, normalization: Normalization | None, measured: Metrics) -> None:

@@ -7,6 +7,8 @@ from support.command import run_here
 from support.datasets import assert_holds, ends, read_actions, step_table, walks, write_lerobot, write_npz, write_zarr
 from support.rlds import write_rlds
 from tokexp import InputError
+from tokexp.actions.readers.joining import join_actions
+from tokexp.actions.readers.recording import Recording
 from tokexp.domain import domain_of
 from tokexp.settings.schema import parse_settings
 from tokexp.sources import fingerprint, load_split
@@ -118,6 +120,14 @@ def test_a_state_follows_its_actions_when_dimensions_are_matched_by_name(tmp_pat
     write_lerobot(tmp_path / "b", [np.array([[3.0, 4.0, 5.0]])], 2, ["elbow", "wrist", "grip"])
     corpus = read_actions(tmp_path, context="observation.state")
     np.testing.assert_array_equal(corpus.state, [[3, np.nan, 2], [4, 5, 6]])
+
+
+def test_a_wider_state_follows_its_actions_too():
+    def recording(names, *state):
+        return Recording("here", np.zeros((1, 2)), np.array([1]), names, state=np.array([state], float))
+
+    corpus = join_actions([recording(("hip", "knee"), 1, 2, 3), recording(("knee", "hip"), 2, 1, 3)])
+    assert corpus.state[:, :2].tolist() == [[1, 2], [1, 2]]
 
 
 def test_only_a_side_array_in_use_counts_in_the_fingerprint(tmp_path):

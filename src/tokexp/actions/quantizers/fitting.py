@@ -71,7 +71,8 @@ class _Fitting:
 
             arrays["low"], arrays["width"] = census.usual(self.each_block(count, cuts, "choosing the alphabet"))
         stored = options.model_dump(include=set(type(options).model_fields))
-        values = {"settings": stored, "chunk": self.chunk, "dimensions": self.described}
+        names = list(self.episodes.names or ())
+        values = {"settings": stored, "chunk": self.chunk, "dimensions": self.described, "names": names}
         quantize = partial(_quantize, Quantizer(Bundle(values, arrays)))
         parts, jumps = zip(*self.each_block(quantize, cuts, "quantizing"), strict=True)
         ends = ends_of(np.concatenate([lengths_of(part.ends) for part in parts]))

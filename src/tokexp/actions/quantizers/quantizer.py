@@ -98,7 +98,10 @@ class Quantizer:
             self.unit: Floats = arrays["unit"]
             self.start: Floats = arrays["start"]
             _check_state(self.settings, Frame(self.chunk, self.unit, self.start), arrays)
-            # The first release stored neither of these.
+            # The first release stored none of these.
+            self.names = tuple(map(str, state.values.get("names", ()))) or None  # of the dimensions
+            if self.names and len(self.names) != len(self.unit):
+                raise ValueError(f"it names {len(self.names)} dimensions")
             self.dimensions = Dimensions(self.start, **state.values.get("dimensions", {}))
             self.jump_rows: int | None = state.values.get("jump_rows")  # of the longest jump in training
             if self.jump_rows not in (None, *range(MAX_JUMP_ROWS + 1)):

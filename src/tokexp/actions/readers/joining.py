@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokexp import limits
-from tokexp.actions.corpus import ABSENT, Cells, Episodes, Origins
+from tokexp.actions.corpus import ABSENT, Cells, Episodes, Origins, to_width
+from tokexp.actions.readers.keys import listing
 from tokexp.actions.readers.recording import Recording, check_actions, check_cells
 from tokexp.corpus import Ends, ends_of, lengths_of, starts_of
 from tokexp.errors import InputError
 
 logger = logging.getLogger(__name__)
+Steps = TypeVar("Steps", Episodes, Cells)
 
 
 def join_actions(recordings: Sequence[Recording]) -> Episodes:
@@ -21,9 +24,9 @@ def join_actions(recordings: Sequence[Recording]) -> Episodes:
     for recording in recordings:
         check_actions(recording)
     widest = max(recordings, key=lambda recording: recording.width)
-    columns = _columns_by_name(recordings, widest)
+    columns = [_named_columns(recording.names, widest.names) for recording in recordings]
     names = widest.names
-    if columns is None:
+    if not all(columns):
         columns = [list(range(recording.width)) for recording in recordings]
         if len({recording.names for recording in recordings if recording.names}) > 1:
             names = None
@@ -76,12 +79,39 @@ def _observations(recordings: Sequence[Recording]) -> NDArray[Any] | None:
 
 
 def _states(recordings: Sequence[Recording], columns: list[list[int]]) -> NDArray[Any] | None:
-    """A state as wide as its actions is laid out as they are."""
+    """Each column of a state goes where its dimension of the actions does."""
     states = [recording.state for recording in recordings if recording.state is not None]
     if not states:
         return None
-    pairs = zip(states, columns, strict=True)
-    return _stack_floats(states, [own if len(own) == it.shape[1] else list(range(it.shape[1])) for it, own in pairs])
+    if all(map(_is_in_order, columns)):
+        return _stack_floats(states, [list(range(state.shape[1])) for state in states])
+    return _stack_floats([to_width(state, len(own)) for state, own in zip(states, columns, strict=True)], columns)
+
+
+def columns_in(corpus: Episodes, names: tuple[str, ...] | None) -> list[int]:
+    """Where `join_actions` would have put its dimensions, beside training data with these names."""
+    if columns := _named_columns(corpus.names, names):
+        return columns
+    if corpus.names and names:
+        logger.warning(
+            f"The data's dimensions ({listing(corpus.names, 8)}) are not those that the run was trained on "
+            f"({listing(names, 8)}). They are matched by position."
+        )
+    return list(range(corpus.values.shape[1]))
+
+
+def spread_over(corpus: Steps, columns: list[int], width: int) -> Steps:
+    """With its dimensions in these columns, and the others absent."""
+
+    def spread(values: NDArray[Any], absent: float) -> NDArray[Any]:
+        wide = np.full((len(values), width), absent, values.dtype)
+        wide[:, columns] = values
+        return wide
+
+    if isinstance(corpus, Cells):
+        return replace(corpus, values=spread(corpus.values, ABSENT))
+    state = None if corpus.state is None else spread(to_width(corpus.state, len(columns)), np.nan)
+    return replace(corpus, values=spread(corpus.values, np.nan), state=state)
 
 
 def join_cells(parts: Sequence[tuple[Recording, NDArray[np.int64]]]) -> Cells:
@@ -106,15 +136,13 @@ def _differ(one: Recording, other: Recording) -> bool:
     return one.width != other.width or bool(one.names and other.names and one.names != other.names)
 
 
-def _columns_by_name(recordings: Sequence[Recording], widest: Recording) -> list[list[int]] | None:
-    position = {name.casefold(): index for index, name in enumerate(widest.names or ())}
-    columns = []
-    for recording in recordings:
-        own = [position.get(name.casefold(), -1) for name in recording.names or ()]
-        if -1 in own or len(set(own)) != recording.width:
-            return None
-        columns.append(own)
-    return columns
+def _named_columns(names: tuple[str, ...] | None, among: tuple[str, ...] | None) -> list[int]:
+    """Empty unless each name has a place of its own."""
+    if names == among:
+        return list(range(len(names or ())))
+    position = {name.casefold(): index for index, name in enumerate(among or ())}
+    own = [position.get(name.casefold(), -1) for name in names or ()]
+    return [] if -1 in own or len(set(own)) < len(own) else own
 
 
 def _ends(recordings: Sequence[Recording]) -> Ends:
