@@ -30,6 +30,7 @@ def tokenize(capsys):
         error = capsys.readouterr().err
         assert status == (2 if refused else 0), error
         assert refused is None or refused in error
+        return error
 
     return tokenize
 
@@ -92,19 +93,17 @@ def test_records_of_actions_decode_from_their_row_alone(keys, tokenize):
     tokenize(write_npz("other.npz", walks(width=1)), "other", refused="1 dimensions")
 
 
-def test_new_files_are_matched_to_the_run_by_the_names_of_their_dimensions(tokenize, caplog):
+def test_new_files_are_matched_to_the_run_by_the_names_of_their_dimensions(tokenize):
     episodes, names = [one * [1, 10, 100] for one in walks([30] * 4)], np.array(["hip", "knee", "grip"])
     for folder, kept in (("set", [0, 1, 2]), ("turned", [2, 0, 1]), ("narrow", [2, 1])):
         write_lerobot(Path(folder), [one[:, kept] for one in episodes], 3, names[kept].tolist())
     keys = {"data": "actions", "data.path": ["set", "narrow"], "data.chunk": 10, "data.context": "observation.state"}
     run_here(Path("run").absolute(), keys | {"tokenizer": "none"})
     for folder in ("set", "turned", "narrow"):
-        tokenize(folder, f"of_{folder}")
+        assert "by position" not in tokenize(folder, f"of_{folder}")
     assert pl.read_parquet("of_turned").drop("source").equals(pl.read_parquet("of_set").drop("source"))
     assert pl.read_parquet("of_narrow")["active_dims"].unique().to_list() == [[1, 2]]
-    assert "by position" not in caplog.text
-    tokenize(write_lerobot(Path("other"), episodes, 3, ["knee", "hip", "toe"]), "of_other")
-    assert "by position" in caplog.text
+    assert "by position" in tokenize(write_lerobot(Path("other"), episodes, 3, ["knee", "hip", "toe"]), "of_other")
 
 
 def test_two_features_of_a_robot_dataset(tokenize):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tokexp.actions.quantizers.chunks import Floats
 from tokexp.errors import InputError, reading
@@ -24,9 +25,9 @@ def read_scaling(path: Path, method: str, width: int) -> Floats:
     with reading(path, "JSON"):
         content = json.loads(path.read_bytes())
     is_openpi = isinstance(content, dict) and "norm_stats" in content
-    first, second = _numbers(content["norm_stats"] if is_openpi else content, path, method)
-    if not is_openpi:  # LeRobot holds them in float32, which matters where two quantiles nearly meet
-        first, second = (one.astype(np.float32).astype(np.float64) for one in (first, second))
+    # LeRobot holds them in float32, which matters where two quantiles nearly meet.
+    features, dtype = (content["norm_stats"], np.float64) if is_openpi else (content, np.float32)
+    first, second = _numbers(features, dtype, path, method)
     size = second - first if method == "quantile" else second
     if (negative := np.flatnonzero(size < 0)).size:
         raise InputError(f"{path} gives dimension {negative[0]} a negative spread. Compute the statistics again.")
@@ -41,7 +42,7 @@ def read_scaling(path: Path, method: str, width: int) -> Floats:
     return np.stack([first + size / 2, size / 2])
 
 
-def _numbers(features: Any, path: Path, method: str) -> Floats:
+def _numbers(features: Any, dtype: DTypeLike, path: Path, method: str) -> Floats:
     names = FIELDS[method]
     action = features.get("action", features.get("actions")) if isinstance(features, dict) else None
     if not isinstance(action, dict):
@@ -52,7 +53,8 @@ def _numbers(features: Any, path: Path, method: str) -> Floats:
             "Name the method that the policy is trained with, or compute the statistics again."
         )
     try:
-        numbers = np.array([action[name] for name in names], np.float64)
+        with np.errstate(over="ignore"):
+            numbers = np.array([action[name] for name in names], dtype).astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         numbers = np.empty(0)
     if numbers.ndim != 2 or not np.isfinite(numbers).all():

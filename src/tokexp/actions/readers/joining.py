@@ -92,7 +92,7 @@ def columns_in(corpus: Episodes, names: tuple[str, ...] | None) -> list[int]:
     """Where `join_actions` would have put its dimensions, beside training data with these names."""
     if columns := _named_columns(corpus.names, names):
         return columns
-    if corpus.names and names:
+    if corpus.names and names and corpus.names != names:
         logger.warning(
             f"The data's dimensions ({listing(corpus.names, 8)}) are not those that the run was trained on "
             f"({listing(names, 8)}). They are matched by position."
@@ -138,8 +138,6 @@ def _differ(one: Recording, other: Recording) -> bool:
 
 def _named_columns(names: tuple[str, ...] | None, among: tuple[str, ...] | None) -> list[int]:
     """Empty unless each name has a place of its own."""
-    if names == among:
-        return list(range(len(names or ())))
     position = {name.casefold(): index for index, name in enumerate(among or ())}
     own = [position.get(name.casefold(), -1) for name in names or ()]
     return [] if -1 in own or len(set(own)) < len(own) else own
