@@ -28,8 +28,6 @@ from tokexp.tokenizer.base import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_NO_RANGE = "An earlier release stored this tokenizer without its training range. Load a `tokexp rerun` of it."
-
 
 class ActionTokenizer(Tokenizer):
     """`context` is what data.context names: the [k, D] true steps just before a chunk, the state, or None.
@@ -113,8 +111,9 @@ class ActionTokenizer(Tokenizer):
         if quantizer.fixed_steps not in (None, steps):
             raise InputError(f"This tokenizer codes chunks of {quantizer.fixed_steps} steps. Ask for just that many.")
         active = quantizer.layout.columns_of(active_mask(active_dims, quantizer.width)[None])[0]
-        if (jump_rows := quantizer.jump_rows if within_range else native.MAX_JUMP_ROWS) is None:
-            raise InputError(_NO_RANGE)
+        if within_range:
+            quantizer.require_range()
+        jump_rows = (quantizer.jump_rows or 0) if within_range else native.MAX_JUMP_ROWS
         return self.cells.open_cursor(quantizer.alphabet, active, quantizer.rows(steps), jump_rows)
 
     def cursors(
@@ -130,8 +129,7 @@ class ActionTokenizer(Tokenizer):
         return batch_of(lambda one: self.cursor(steps, active_dims=one, within_range=within_range), active)
 
     def _within_range(self, values: Floats) -> Floats:
-        if self.quantizer.dimensions.range is None:
-            raise InputError(_NO_RANGE)
+        self.quantizer.require_range()
         return self.quantizer.dimensions.within_range(values)
 
     @cached_property

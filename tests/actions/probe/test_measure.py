@@ -8,6 +8,7 @@ from support import reaching
 from support.command import run_here, write_walks
 from tokexp.analysis.uncertainty import standard_error
 from tokexp.errors import InputError
+from tokexp.pipeline.new_data import evaluate_run
 from tokexp.sweep.compare import first_difference, inexact_measures
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,15 @@ def test_the_policy_learns_to_reach_in_closed_loop(tmp_path, reaches):
     curve, chunk = run.measure_table("probe", "curve"), run.measure_table("probe", "chunk")
     assert curve["update"][-1] == 120 and curve["held_out_loss"][-1] < 0.7 * curve["held_out_loss"][0]
     assert len(chunk) == 8 and np.corrcoef(chunk["true"], chunk["probe"])[0, 1] > 0.9
+
+
+def test_a_run_of_the_first_release_is_told_that_it_lacks_its_range(tmp_path, reaches):
+    run = run_here(tmp_path / "run", reaches | {"measures": []})
+    tokenizer = run.tokenizer()
+    tokenizer.quantizer.dimensions.range = None
+    run.tokenizer = lambda threads: tokenizer
+    with pytest.raises(InputError, match="tokexp rerun"):
+        evaluate_run(run, reaches["data.path"], {"measures": ["probe"]})
 
 
 def test_it_repeats_exactly_and_every_tokenizer_gets_the_same_references(tmp_path, reaches):

@@ -35,6 +35,7 @@ _EPISODES_PER_PROCESS = 10  # fewer would not pay for its start
 def run_probe(given: MeasureInput) -> Measured:
     tokenizer, options, episodes = given.tokenizer, PolicyOptions.of(given.settings), given.split.train
     assert isinstance(tokenizer, ActionTokenizer) and tokenizer.quantizer.chunk
+    tokenizer.quantizer.require_range()
     find_device(options.device)
     environment, quantizer = find_environment(options.env), tokenizer.quantizer
     if options.env:

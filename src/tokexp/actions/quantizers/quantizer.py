@@ -157,6 +157,12 @@ class Quantizer:
         if self.dimensions.takes_state:
             require_state(episodes, self.dimensions.context, self.dimensions.absolute)
 
+    def require_range(self) -> None:
+        if self.dimensions.range is None or self.jump_rows is None:
+            raise InputError(
+                "An earlier release stored this tokenizer without its training range. Load a `tokexp rerun` of it."
+            )
+
     def levels(self, chunks: Chunks) -> tuple[Levels, Floats]:
         if self.dimensions.discrete:
             self._require_own_values(chunks.values)
