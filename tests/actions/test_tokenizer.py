@@ -118,7 +118,7 @@ def test_a_cut_or_lengthened_chunk_never_decodes(name, family):
         (np.zeros((3, 3)), None, "chunks of 8"),
         (np.where(np.eye(CHUNK, 3, -4), np.inf, 0), None, "step 4"),
         (np.zeros((CHUNK, 3)), np.zeros(4), r"shape \[k, 3\]"),
-        (np.zeros((CHUNK, 3)), [[0, np.nan, 0]], "dimension 1 is not finite"),
+        (np.zeros((CHUNK, 3)), [[0, np.nan, 0]], "dimension 1 is missing or not finite"),
     ],
 )
 def test_bad_input_names_the_place(chunk, context, message):

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 
 import tokexp
 from support import command
@@ -46,6 +47,7 @@ def test_a_preset_with_a_grid_needs_one_value_for_each_axis():
 
 
 def test_the_callers_own_hydra_app_is_neither_seen_nor_changed(tmp_path):
+    GlobalHydra.instance().clear()  # of commands that other tests ran in this process
     store = ConfigStore.instance()
     store.store("config", {"rate": 0.1})
     try:

@@ -15,7 +15,7 @@ from tokexp.errors import reading
 from tokexp.sources.paths import without_compression
 from tokexp.sources.sharing import sharing
 
-_BLOCK = 2**20
+_BLOCK = 2**18
 
 
 @dataclass

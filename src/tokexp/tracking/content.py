@@ -23,7 +23,7 @@ CURVE_AXIS = "curve/vocab_size"
 
 _ARTIFACT_FILES = (layout.CONFIG, layout.PROVENANCE, layout.METRICS, layout.TOKENIZER, layout.MERGES)
 _ARTIFACT_EXTRAS = (
-    *("extraction.parquet", "curve.parquet", "usage.parquet", "vocabulary.parquet"),
+    *("extraction.parquet", "curve.parquet", "usage.parquet", "rare.parquet", "vocabulary.parquet"),
     *("sample.json", "profile.json", BIAS_FILES, f"{layout.MEASURES}/*/*"),
 )
 
