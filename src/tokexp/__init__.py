@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tokexp.shards.batching import batches
     from tokexp.tokenizer.base import Tokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Tokenizer", "batches", "load", "results", "run_sweep", "train"]
 
 # Imported on first use, so that the command line starts quickly.

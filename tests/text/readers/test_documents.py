@@ -200,6 +200,7 @@ def test_a_file_that_changes_under_the_split_is_noticed(tmp_path, changed):
 @pytest.mark.parametrize("unit", ["line", "file"])
 def test_memory_does_not_follow_the_size_of_a_file(tmp_path, monkeypatch, unit):
     monkeypatch.setattr(text_formats, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("tokexp.text.patterns.pretokenizer._ROUND_BYTES_PER_THREAD", 1)  # a block a round
     size = (tmp_path / "a.txt").write_text(("the same few words, " * 10 + "\n") * 60_000)
     documents = read_documents(tmp_path, DataSettings(unit=unit))
     evaluate_text(train_text(["imports"])[0], documents_from("imports"), text_settings())
