@@ -10,6 +10,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# As in a job's process. Idle BLAS threads would spin on the cores of the other test processes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # A shell's background jobs ignore Ctrl-C, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

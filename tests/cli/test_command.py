@@ -106,7 +106,7 @@ def test_a_sweep_does_not_read_its_own_output(tmp_path):
 FEWER_JOBS = {
     "action_families": ["vocab_size=512"],
     "learnability": ["data.chunk=2", "data.stride=30", "probe.updates=2", "probe.seeds=1", "probe.size=32"],
-    "rate_distortion": ["quantizer.tolerance=0.125", "data.stride=30"],
+    "rate_distortion": ["quantizer.tolerance=0.125", "data.stride=30", "data.sample=3000", "data.holdout=0.02"],
     "text_families": ["vocab_size=512"],
 }
 

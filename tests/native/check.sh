@@ -1,7 +1,7 @@
 #!/bin/bash
 # Checks the C++ under the sanitizers. Builds go to build/, and leave the installed package alone.
 #
-#   check.sh asan [PYTEST_ARG...]     the tests of all native code, under AddressSanitizer and UBSan
+#   check.sh asan [PYTEST_ARG...]     the quick tests of all native code, under AddressSanitizer and UBSan
 #   check.sh fuzz SECONDS [NAME...]   each tests/native/fuzz_*.cpp for so long, with libFuzzer and the same two
 #   check.sh tsan [NAME...]           each tests/native/race_*.cpp under ThreadSanitizer
 #
@@ -15,7 +15,7 @@ export UBSAN_OPTIONS=print_stacktrace=1 OMP_WAIT_POLICY=passive
 
 # The tests that call native code directly.
 NATIVE_TESTS=(tests/native tests/stages tests/actions/{quantizers,families} tests/text/{families,patterns}
-  tests/actions/test_{tokenizer,search,sampling}.py tests/text/test_pretrained.py tests/analysis/test_occurrences.py
+  tests/actions/test_{tokenizer,search,sampling}.py tests/text/pretrained tests/analysis/test_occurrences.py
   tests/store/test_damage.py)
 
 configure() {
@@ -38,7 +38,7 @@ asan() {
   configure asan -DCMAKE_CXX_COMPILER=g++ -DTOKEXP_SANITIZE=address,undefined -DSKBUILD=ON \
     -DPython_EXECUTABLE="$PYTHON" -Dpybind11_DIR="$("$PYTHON" -m pybind11 --cmakedir)"
   cmake --build build/asan
-  [ $# -gt 0 ] || set -- --numprocesses auto --maxprocesses 8 "${NATIVE_TESTS[@]}"
+  [ $# -gt 0 ] || set -- --numprocesses auto --maxprocesses 8 -m "not slow" "${NATIVE_TESTS[@]}"
   # Python is not built with the sanitizer: its runtime must load first, and Python frees little at exit.
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \

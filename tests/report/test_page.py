@@ -39,7 +39,7 @@ def browser():
     if program is None:
         pytest.skip("Chromium is not installed")
     with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])  # emulating one is slow
 
 
 @pytest.fixture

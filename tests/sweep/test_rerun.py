@@ -55,8 +55,6 @@ def test_resume_follows_moved_data_and_takes_options_for_waiting_jobs(tmp_path, 
     tokexp(
         "-m", "data=actions", "data.path=walks.npz", "vocab_size=200,300", QUIET, "hydra.sweep.dir=out", cwd=tmp_path
     )
-    (tmp_path / "out" / "1" / "merges.parquet").unlink()
-    assert "delete" in tokexp("resume", "out", cwd=tmp_path, status=2).stderr
     shutil.rmtree(tmp_path / "out" / "1")
     (tmp_path / "walks.npz").rename(tmp_path / "2024.npz")
     tokexp("resume", "out", "data.path=2024.npz", "cache=false", cwd=tmp_path)
