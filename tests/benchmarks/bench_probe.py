@@ -171,7 +171,8 @@ def control(robot):
     def error(examples, sequences):
         with repeatable(0):
             policy, _ = train_policy((examples, sequences), held_out, tokenizer.vocab_size, ProbeOptions(), 0, "")
-            chunks = Actor(policy, tokenizer).act(test.features, test.context, test.active)
+            # Sampled: a blind greedy policy always gives one chunk, and which one is luck.
+            chunks = Actor(policy, tokenizer).act(test.features, test.context, test.active, np.random.default_rng(0))
         return float(scores.distance(chunks, test.values, test, tokenizer.quantizer.apart).mean())
 
     def work():
