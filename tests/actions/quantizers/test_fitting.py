@@ -101,7 +101,8 @@ def test_the_alphabet_leaves_out_rare_levels_and_keeps_to_its_size():
 @pytest.mark.parametrize("name", ["delta", "compact"])
 def test_a_damaged_state_is_refused(name):
     state, _ = fit(walks(0), 8, **QUANTIZERS[name])
-    damaged = [Bundle(state.values | {key: bad}, state.arrays) for key in state.values for bad in ("x", -1, 10**12, [])]
+    changes = [{key: bad} for key, value in state.values.items() for bad in ("x", -1, 10**12, []) if bad != value]
+    damaged = [Bundle(state.values | change, state.arrays) for change in changes]
     for key, array in state.arrays.items():
         damaged.append(Bundle(state.values, {other: one for other, one in state.arrays.items() if other != key}))
         for bad in (array[1:], array[None], array.astype(np.float32), array * np.nan, np.array(1.0)):
