@@ -1,6 +1,8 @@
 """The wandb SDK, set up for batch jobs: it never prompts, prints, probes the machine or waits without end."""
 
 import functools
+import io
+import logging
 import os
 import re
 import tempfile
@@ -105,20 +107,34 @@ def require_server(settings: WandbSettings) -> None:
     limit_waits(settings)
     pauses = rate_limit_pauses(settings)
     while True:
-        start = time.time()
-        try:
-            return within(settings.timeout, lambda: sdk().Api(timeout=settings.timeout))
-        except Exception as error:
-            if not is_rate_limit(f"{error} {_helper_log(start)}") or (pause := next(pauses, None)) is None:
-                cause = f"Cannot use wandb at {server()}: {explain(error)}."
-                raise InputError(f"{cause} Nothing is lost; try again.") from error
-            time.sleep(pause)
+        with _sdk_logs() as logged:
+            try:
+                return within(settings.timeout, lambda: sdk().Api(timeout=settings.timeout))
+            except Exception as error:
+                if not is_rate_limit(f"{error} {logged()}") or (pause := next(pauses, None)) is None:
+                    cause = f"Cannot use wandb at {server()}: {explain(error)}."
+                    raise InputError(f"{cause} Nothing is lost; try again.") from error
+        time.sleep(pause)
 
 
-def _helper_log(since: float) -> str:
-    """Its last lines. The helper process retries a request by itself, so only they say why there was no answer."""
-    logs = Path(os.environ["WANDB_CACHE_DIR"], "wandb", "logs").glob("core-debug-*.log")
-    return "".join(log.read_text(errors="replace")[-500:] for log in logs if log.stat().st_mtime >= since)
+@contextmanager
+def _sdk_logs() -> Iterator[Callable[[], str]]:
+    """The SDK retries a request by itself, so only its logs say why there was no answer.
+
+    Newer releases ask from the helper process, and older ones from this one.
+    """
+    start, own = time.time(), logging.StreamHandler(io.StringIO())
+
+    def read() -> str:
+        logs = Path(os.environ["WANDB_CACHE_DIR"], "wandb", "logs").glob("core-debug-*.log")
+        helpers = [log.read_text(errors="replace")[-500:] for log in logs if log.stat().st_mtime >= start]
+        return "".join([own.stream.getvalue(), *helpers])
+
+    logging.getLogger("wandb").addHandler(own)
+    try:
+        yield read
+    finally:
+        logging.getLogger("wandb").removeHandler(own)
 
 
 def is_rate_limit(said: str) -> bool:
