@@ -47,7 +47,8 @@ def run(python, path, preset, threads):
         environment = os.environ | {"TOKEXP_CACHE_DIR": f"{folder}/cache", "POLARS_MAX_THREADS": str(threads)}
         start = time.perf_counter()
         with Path(folder, "log").open("w") as log:
-            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            # Not in the checkout, where the release would take today's presets for a user's own.
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
             peak = watch(process)
         seconds = time.perf_counter() - start
         if process.returncode:
