@@ -11,10 +11,20 @@ namespace tokexp::set_bpe {
 namespace {
 
 constexpr size_t kSample = 2048;
+constexpr size_t kMostReserved = 1 << 23;
+
+// Copies the ranks that reach the floor, and returns their end. Which they are would be a branch to mispredict.
+Rank* copy_from_floor(Span<const Rank> ranks, Rank floor, Rank* next) {
+  for (const Rank rank : ranks) {
+    *next = rank;
+    next += (rank.count > floor.count) | ((rank.count == floor.count) & (rank.key <= floor.key));
+  }
+  return next;
+}
 
 // Raises the floor to leave about `capacity` rules. Any floor gives the same merges, so a sample may choose it.
 void raise_floor(Census& census, size_t capacity) {
-  BigVector<Rank>& rules = census.rules;
+  Unfilled<Rank>& rules = census.rules;
   const size_t every = rules.size() / kSample + 1;
   std::vector<Rank> sample;
   for (size_t at = 0; at < rules.size(); at += every) sample.push_back(rules[at]);
@@ -27,7 +37,7 @@ void raise_floor(Census& census, size_t capacity) {
   const size_t too_many = capacity * 7 / 4 / every;
   const bool ties_fit = too_many >= sample.size() || nth_best(too_many).count < last.count;
   census.floor = std::max(census.floor, ties_fit ? Rank::lowest_with(last.count) : last);
-  rules.erase(std::remove_if(rules.begin(), rules.end(), [&](Rank rank) { return rank < census.floor; }), rules.end());
+  rules.resize(copy_from_floor({rules.data(), rules.size()}, census.floor, rules.data()) - rules.data());
 }
 
 class CensusTaker {
@@ -60,8 +70,10 @@ class CensusTaker {
 
   // Moves the rules found so far to the shared census, and learns its floor.
   void hand_in(Census& census, size_t capacity) {
-    std::copy_if(found_.begin(), found_.end(), std::back_inserter(census.rules),
-                 [&](Rank rank) { return !(rank < census.floor); });
+    Unfilled<Rank>& rules = census.rules;
+    rules.resize(rules.size() + found_.size());
+    Rank* room = rules.data() + rules.size() - found_.size();
+    rules.resize(copy_from_floor({found_.data(), found_.size()}, census.floor, room) - rules.data());
     found_.clear();
     if (census.rules.size() > 2 * capacity) raise_floor(census, capacity);
     floor_ = census.floor;
@@ -92,6 +104,7 @@ Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std
   std::sort(tokens.begin(), tokens.end(), [&](Token a, Token b) { return instances[a] > instances[b]; });
 
   Census census{Rank::lowest_with(least_count), {}};
+  census.rules.reserve(std::min(2 * capacity, kMostReserved) + around.size());
   std::mutex census_lock;
   std::vector<std::optional<CensusTaker>> takers(crew.size());
   const auto taker = [&](int part) -> CensusTaker& {

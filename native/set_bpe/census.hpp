@@ -10,7 +10,7 @@ namespace tokexp::set_bpe {
 
 struct Census {
   Rank floor;
-  BigVector<Rank> rules;  // all that rank at or above the floor
+  Unfilled<Rank> rules;  // all that rank at or above the floor
 };
 
 // Counts every rule, a token at a time, so that one small array holds the counters and threads share nothing.
