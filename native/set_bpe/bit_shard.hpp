@@ -7,8 +7,7 @@
 
 namespace tokexp::set_bpe {
 
-// It keeps a bit for each row and token, and counts by adding whole rows of bits. Null where that would be no faster
-// than counting the tokens one by one. The bits take at most twice the memory of the tiling's tokens.
+// It counts with BitRows. Null where they would not repay.
 std::unique_ptr<Shard> make_bit_shard(const Tiling& tiling, const Vocabulary& vocabulary, Neighbourhood around,
                                       Crew& crew);
 

@@ -62,6 +62,7 @@ class CensusTaker {
       tally_.drain(floor_.count, [&](int offset, Token other, uint32_t count) {
         // Live tokens never overlap, so the span is all that can make a rule illegal.
         if (offset + vocabulary_.shape(other).span > reach_ + 1) return;
+        if (offset == 0 && vocabulary_.shape(other).slot <= vocabulary_.shape(token).slot) return;
         const bool swaps = offset == 0 && other < token;
         found_.push_back(Rank::of(count, {swaps ? other : token, swaps ? token : other, offset}));
       });

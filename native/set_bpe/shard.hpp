@@ -25,8 +25,8 @@ class Shard {
   // How long a census takes for each of them, in visits to one follower.
   virtual double visits() const { return followers(); }
 
-  // Counts what follows each instance of the token. Every pair of live tokens is seen from exactly one of them.
-  // Threads may call this at the same time.
+  // Counts what follows each instance of the token, in later steps or in later slots of its own. The counts of other
+  // slots mean nothing. Threads may call this at the same time.
   virtual void count_followers(Token token, std::vector<Row>& buffer, Tally& tally, Pacer& pacer) const = 0;
 
   // The tokens that merging a self-rule would save.

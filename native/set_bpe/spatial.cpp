@@ -1,9 +1,11 @@
 // The spatial stage: merges within a step.
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
+#include "set_bpe/bit_rows.hpp"
 #include "set_bpe/distinct_steps.hpp"
 #include "set_bpe/greedy.hpp"
 #include "set_bpe/training.hpp"
@@ -15,18 +17,19 @@ constexpr size_t kPrefetchRows = 12;
 
 // A grid with a row for each distinct step, in which a token stands in its slot. An empty place holds a number past
 // all tokens, so counting needs no branch. Each dimension has its own, or the additions would wait for each other.
+// A wide grid is also kept as bits, which count the rows that have a weight of 1.
 template <class Id>
 class SpatialShard final : public Shard {
  public:
   template <class Value>
   SpatialShard(const Value* values, Span<const uint32_t> steps, const uint32_t* weights, const Vocabulary& vocabulary,
-               Token first_empty, Crew& crew)
+               Neighbourhood around, Crew& crew)
       : vocabulary_(vocabulary),
         width_(vocabulary.width()),
-        first_empty_(first_empty),
+        first_empty_(around.first_hole),
         weights_(weights, weights + steps.size),
         grid_(weights_.size() * width_),
-        instances_(first_empty + width_) {
+        instances_(first_empty_ + width_) {
     Pacer pacer(crew);
     std::vector<uint32_t> counts(instances_.size());
     for (size_t row = 0; row < weights_.size(); ++row) {
@@ -43,9 +46,13 @@ class SpatialShard final : public Shard {
     counts.resize(vocabulary.size());
     instances_.resize(vocabulary.size());
     occurrences_ = Occurrences(static_cast<Row>(weights_.size()), counts);
+    // Bits save less here than across steps: a row serves one distance, and half of it follows a token.
+    if (BitRows::repay(rows(), grid_.size() / 4, around)) bits_.emplace(rows(), around);
     for (Row row = 0; row < weights_.size(); ++row) {
-      for (size_t slot = 0; slot < width_; ++slot) {
-        if (const Token token = grid_[row * width_ + slot]; token < first_empty) occurrences_.add(token, row);
+      for (const Token token : Span<const Id>{&grid_[row * width_], width_}) {
+        if (token >= first_empty_) continue;
+        occurrences_.add(token, row);
+        if (bits_) bits_->flip(row, token);
       }
       pacer.advance(width_);
     }
@@ -61,7 +68,9 @@ class SpatialShard final : public Shard {
   void count_followers(Token token, std::vector<Row>& buffer, Tally& tally, Pacer& pacer) const override {
     const size_t first = vocabulary_.shape(token).slot + 1, width = width_;
     if (first == width) return;
-    for_each_row(occurrences_.rows_of(token, buffer), pacer, [&](Row row, uint32_t weight) {
+    const Span<const Row> rows = occurrences_.rows_of(token, buffer);
+    if (bits_) return count_as_bits(rows, first, tally, pacer);
+    for_each_row(rows, pacer, [&](Row row, uint32_t weight) {
       tally.add<Id>({&grid_[row * width + first], width - first}, weight);
     });
   }
@@ -70,12 +79,15 @@ class SpatialShard final : public Shard {
     const size_t kept = vocabulary_.shape(child).slot, width = width_;
     const size_t freed = std::max(vocabulary_.shape(rule.left).slot, vocabulary_.shape(rule.right).slot);
     const Id hole = static_cast<Id>(empty(freed));
-    for_each_row(occurrences_.merge(rule), pacer, [&](Row row, uint32_t weight) {
+    const Span<const Row> rows = occurrences_.merge(rule);
+    for_each_row(rows, pacer, [&](Row row, uint32_t weight) {
       Id* ids = &grid_[row * width];
       ids[kept] = static_cast<Id>(child);
       ids[freed] = hole;
-      tally.add<Id>({ids, width}, weight);
+      if (!bits_) return tally.add<Id>({ids, width}, weight);
+      for (const Token token : {rule.left, rule.right, child}) bits_->flip(row, token);
     });
+    if (bits_) count_as_bits(rows, 0, tally, pacer);
   }
 
   size_t rows() const { return weights_.size(); }
@@ -89,6 +101,7 @@ class SpatialShard final : public Shard {
   // Ends the merges. Writes the tokens of each row, from tokens[first] on, and where each row ends.
   void list_tokens(Token* tokens, size_t first, uint64_t* ends, Pacer pacer) {
     occurrences_ = {};
+    bits_.reset();
     std::vector<Token> found(width_ + 1);
     for (size_t row = 0; row < rows(); ++row) {
       size_t count = 0;
@@ -104,6 +117,21 @@ class SpatialShard final : public Shard {
 
  private:
   Token empty(size_t slot) const { return first_empty_ + static_cast<Token>(slot); }
+
+  void count_as_bits(Span<const Row> rows, size_t first_slot, Tally& tally, Pacer& pacer) const {
+    std::vector<Row> single;
+    single.reserve(rows.size);
+    for (const Row row : rows) {
+      if (weights_[row] == 1) {
+        single.push_back(row);
+      } else {
+        tally.add<Id>({&grid_[row * width_ + first_slot], width_ - first_slot}, weights_[row]);
+        pacer.advance(width_);
+      }
+    }
+    bits_->count_around({single.data(), single.size()}, vocabulary_.first_atom(static_cast<int>(first_slot)), tally,
+                        pacer);
+  }
 
   template <class Visit>
   void for_each_row(Span<const Row> rows, Pacer& pacer, Visit visit) const {
@@ -122,6 +150,7 @@ class SpatialShard final : public Shard {
   Token first_empty_;
   std::vector<uint32_t> weights_;
   BigVector<Id> grid_;
+  std::optional<BitRows> bits_;
   std::vector<uint32_t> instances_;
   Occurrences occurrences_;
 };
@@ -150,17 +179,17 @@ ShardedCorpus prepare(const Corpus& corpus, const Vocabulary& vocabulary, Token 
   counters["read_seconds"] = watch.seconds();
   const size_t rows = distinct.steps.size();
   const int shards = choose_shards(vocabulary, options, static_cast<int64_t>(rows) * corpus.width, counters);
+  const Neighbourhood around = Neighbourhood::of(0, first_empty, vocabulary.width());
   std::vector<std::unique_ptr<SpatialShard<Id>>> built(shards);
   crew.for_each(shards, [&](int64_t index, int) {
     const size_t begin = rows * index / shards, end = rows * (index + 1) / shards;
     const Span<const uint32_t> steps{distinct.steps.data() + begin, end - begin};
     const auto build = [&](const auto* values) {
-      return std::make_unique<SpatialShard<Id>>(values, steps, distinct.weights.data() + begin, vocabulary, first_empty,
+      return std::make_unique<SpatialShard<Id>>(values, steps, distinct.weights.data() + begin, vocabulary, around,
                                                 crew);
     };
     built[index] = std::visit(build, corpus.values);
   });
-  const Neighbourhood around = Neighbourhood::of(0, first_empty, vocabulary.width());
   ShardedCorpus sharded{{}, around, std::vector<int64_t>(vocabulary.size()), 1.0 / 32, {}};
   std::vector<SpatialShard<Id>*> in_order;
   for (auto& shard : built) {

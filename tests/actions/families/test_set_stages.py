@@ -109,6 +109,15 @@ def test_steps_of_many_tokens_are_counted_as_bits(shard_per_thread, bins, length
     assert_like_twin(bins, episodes, sum(bins) + 2, sum(bins) + 12, 3, threads=threads)
 
 
+@pytest.mark.parametrize(
+    ("bins", "lengths", "stay"), [([2] * 14, [700, 20], 0), ([13] * 44, [24, 9], 0.3), ([13] * 44, [40], 0.97)]
+)
+def test_wide_steps_are_counted_as_bits_in_the_spatial_stage_too(shard_per_thread, bins, lengths, stay):
+    # More rows than a byte counts; blocks of bits that a token's census skips; and steps that repeat beside others.
+    episodes = sticky_episodes(1, bins, lengths, stay=stay)
+    assert_like_twin(bins, episodes, sum(bins) + 8, sum(bins) + 8, 1, threads=len(lengths))
+
+
 def test_a_self_rule_is_ranked_by_its_gain():
     # (0, 0, 1) matches three times but saves two tokens, and (1, 2, 1) saves three.
     episodes = [[[0]] * 4, *[[[1], [2]]] * 3]

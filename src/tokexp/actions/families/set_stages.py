@@ -44,7 +44,7 @@ def _run_spatial(given: StageInput[Cells]) -> StageResult:
             f"tokenizer.spatial_vocab_size={limit} is below this data's {atoms} atoms, which it counts. "
             f"Use {atoms} for no spatial merges, more for some, or null for half of the merges."
         )
-    needed = set_memory.spatial_corpus(len(cells.values), cells.values.size)
+    needed = set_memory.spatial_corpus(len(cells.values), cells.values.size, limit)
     tiled = None if given.is_last else native.TiledSteps()
     result = _train("spatial", partial(native.train_spatial, tiled=tiled), given, limit, needed, reach=0)
     return replace(result, handover=tiled)
