@@ -74,20 +74,25 @@ def beside_the_release(sets):
     print_target("% more held-out tokens, worst", max(row[7] for row in rows), at_most=2)
 
 
-def at_scale(small, large):
-    rows = []
+def by_threads(steps, path):
+    jobs, rows = {}, []
     for preset in PRESETS:
-        base, one, two = (run(sys.executable, path, preset, n) for path, n in ((small, 1), (large, 1), (large, 2)))
+        one, two = jobs[preset] = [run(sys.executable, path, preset, threads) for threads in (1, 2)]
         speedup = one.seconds / two.seconds
         serial = min(max(2 / speedup - 1, 0), 1)  # Amdahl's law
         peak = round(max(one.peak_mb, two.peak_mb))
-        on_32 = 1 / (serial + (1 - serial) / 32)
-        rows.append([preset, one.seconds, one.seconds / base.seconds, peak, two.seconds, speedup, serial, on_32])
-    header = ["preset", "s", f"times {SMALL:,}", "MB", "s, two threads", "faster", "serial share", "on 32 cores"]
-    print_table(f"{LARGE:,} generated steps", header, rows)
-    print_target("peak MB, worst", max(row[3] for row in rows), at_most=4000)
-    print_target("growth of the time, worst", max(row[2] for row in rows), at_most=14)
-    print_target("two threads against one, worst", min(row[5] for row in rows), at_least=1.6)
+        rows.append([preset, one.seconds, peak, two.seconds, speedup, serial, 1 / (serial + (1 - serial) / 32)])
+    header = ["preset", "s", "MB", "s, two threads", "faster", "serial share", "on 32 cores"]
+    print_table(f"{steps:,} generated steps", header, rows)
+    print_target("two threads against one, worst", min(row[4] for row in rows), at_least=1.6)
+    return jobs
+
+
+def at_scale(small_path, large_path):
+    small, large = by_threads(SMALL, small_path), by_threads(LARGE, large_path)
+    print_target("peak MB, worst", max(job.peak_mb for jobs in large.values() for job in jobs), at_most=4000)
+    growth = max(large[preset][0].seconds / small[preset][0].seconds for preset in PRESETS)
+    print_target("growth of the time, worst", growth, at_most=14)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import polars as pl
 import xxhash
 
 from tokexp.actions import metrics, quantizers, records
-from tokexp.actions.corpus import ABSENT, Cells, Episodes
+from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.families.cells import CellTokenizer
 from tokexp.actions.memory import job_bytes
 from tokexp.actions.options import ActionData, StepData
@@ -28,7 +28,7 @@ from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation, Metrics
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
-from tokexp.corpus import IdSequences, Split, starts_of
+from tokexp.corpus import IdSequences, Split, lengths_of, starts_of
 from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
@@ -217,7 +217,7 @@ class CellDomain(_StepDomain[Cells]):
 
 
 def _atom_count(cells: Cells) -> int:
-    return int(np.count_nonzero(cells.values != ABSENT))
+    return int(lengths_of(cells.ends) @ cells.active.sum(axis=1))
 
 
 ACTIONS, CELLS = ActionDomain(), CellDomain()
