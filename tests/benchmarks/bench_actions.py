@@ -65,11 +65,11 @@ def choose_scale(train, options, recipe, share=0.97):
     return round(scale, 1)
 
 
-def latencies(tokenizer, test, chunk):
-    """Milliseconds of one call of encode and of decode, for each whole held-out chunk."""
+def latencies(tokenizer, test, chunk, passes=5):
+    """Milliseconds of one call of encode and of decode, for each whole held-out chunk, so many times."""
     tokenizer.encode(test[0][:1].repeat(chunk, axis=0))  # the first call builds the search's tables
     times = []
-    for episode in test:
+    for episode in [*test] * passes:
         for step in range(0, len(episode) - chunk + 1, chunk):
             context = episode[max(step - 1, 0)][None]
             start = time.perf_counter()

@@ -18,6 +18,7 @@ from corpora import many_actions
 from harness import print_table, print_target, real_data, skip
 
 SMALL, LARGE = 2_000_000, 27_000_000
+ROUNDS = 2  # of which the faster counts: writing a gigabyte of cache takes the system a varying time
 PRESETS = {name: [f"experiment={name}"] for name in ("compact", "bounded", "policy")} | {"default": []}
 
 
@@ -77,7 +78,8 @@ def beside_the_release(sets):
 def by_threads(steps, path):
     jobs, rows = {}, []
     for preset in PRESETS:
-        one, two = jobs[preset] = [run(sys.executable, path, preset, threads) for threads in (1, 2)]
+        rounds = [[run(sys.executable, path, preset, threads) for threads in (1, 2)] for _ in range(ROUNDS)]
+        one, two = jobs[preset] = [min(runs, key=lambda job: job.seconds) for runs in zip(*rounds, strict=True)]
         speedup = one.seconds / two.seconds
         serial = min(max(2 / speedup - 1, 0), 1)  # Amdahl's law
         peak = round(max(one.peak_mb, two.peak_mb))

@@ -178,7 +178,7 @@ class ActionTokenizer(Tokenizer):
 
     def _check_steps(self, lengths: NDArray[np.int64]) -> None:
         steps = self.quantizer.fixed_steps
-        if steps and (wrong := np.flatnonzero(lengths != steps)).size:
+        if steps and (wrong := (lengths != steps).nonzero()[0]).size:
             raise InputError(
                 f"Chunk {wrong[0]} has {lengths[wrong[0]]} steps, and this tokenizer codes chunks of {steps}. "
                 "Cut longer ones, and pad a short one by repeating its last step."

@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from tokexp.actions.corpus import Cells, Episodes
 from tokexp.actions.readers.joining import join_actions, join_cells
-from tokexp.actions.readers.recording import Recording, as_array, from_array, from_episodes, whole_numbers
+from tokexp.actions.readers.recording import (
+    Recording,
+    as_array,
+    check_actions,
+    from_array,
+    from_episodes,
+    whole_numbers,
+)
 from tokexp.corpus import lengths_of
 from tokexp.errors import InputError
 
@@ -21,8 +28,9 @@ def episodes_from(arrays: Any) -> Episodes:
 
 
 def batch_from(arrays: Sequence[Any]) -> Episodes:
-    """An episode for each item, so that a list of steps cannot pass for a batch."""
-    return join_actions([from_episodes(arrays, _PLACE)])
+    """An episode for each item, so that a list of steps cannot pass for a batch. It keeps no origins."""
+    check_actions(recording := from_episodes(arrays, _PLACE))
+    return Episodes(recording.values.astype(np.float64, copy=False), recording.ends)
 
 
 def states_from(arrays: Any, episodes: Episodes) -> NDArray[Any]:

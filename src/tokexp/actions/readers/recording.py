@@ -1,5 +1,6 @@
 """What every reader of actions or cells returns, and the checks that name the place of a fault in it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -108,7 +109,7 @@ def check_actions(recording: Recording, allow_absent: bool = True) -> None:
     if values.dtype.itemsize > 8:  # a long double may be finite only until it is narrowed
         with np.errstate(over="ignore"):
             values = values.astype(np.float64)
-    if np.isfinite(values.min()) and np.isfinite(values.max()):  # which takes no memory
+    if math.isfinite(values.min()) and math.isfinite(values.max()):  # which takes no memory
         return
     finite = np.isfinite(values)
     absent = np.logical_and.reduceat(np.isnan(values), starts_of(recording.ends)) & allow_absent
@@ -183,7 +184,7 @@ def _check_matrix(values: NDArray[Any], place: str) -> None:
 
 def _check_ends(ends: Ends, steps: int, place: str) -> None:
     fix = "episode_ends is the running total of the episodes' lengths, as from np.cumsum."
-    if (empty := np.flatnonzero(lengths_of(ends) <= 0)).size:
+    if (empty := (lengths_of(ends) <= 0).nonzero()[0]).size:
         episode = empty[0]
         start = starts_of(ends)[episode]
         raise InputError(f"{place}, episode {episode} is empty: it runs from step {start} to {ends[episode]}. {fix}")
