@@ -105,7 +105,7 @@ Census take_census(const Shards& shards, const Vocabulary& vocabulary, const std
   std::sort(tokens.begin(), tokens.end(), [&](Token a, Token b) { return instances[a] > instances[b]; });
 
   Census census{Rank::lowest_with(least_count), {}};
-  census.rules.reserve(std::min(2 * capacity, kMostReserved) + around.size());
+  census.rules.reserve(std::min(2 * capacity + around.size(), kMostReserved));
   std::mutex census_lock;
   std::vector<std::optional<CensusTaker>> takers(crew.size());
   const auto taker = [&](int part) -> CensusTaker& {
