@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -140,10 +141,15 @@ def test_a_timed_out_job_is_requeued_as_often_as_allowed(tmp_path, retries):
 
     for _ in range(retries + 1):
         wait_until(busy)
-        workers += busy()
-        for number in (signal.SIGTERM, signal.SIGUSR2):
-            for process in (workers[-1], workers[-1].parent()):
-                process.send_signal(number)
+        workers.extend(busy())
+        task = [workers[-1], workers[-1].parent()]
+        for process in task:
+            process.send_signal(signal.SIGTERM)
+        # Slurm sends the two far apart. Were USR2 to meet submitit as it logs the first, its error would be swallowed.
+        wait_until(lambda: handle.stderr().count("Bypassing signal") == len(workers))
+        time.sleep(0.2)
+        for process in task:
+            process.send_signal(signal.SIGUSR2)
     wait_until(handle.done)
     assert len(workers) == retries + 1
     assert "timed-out too many times" in sweep_runs(tmp_path)[0].cause
