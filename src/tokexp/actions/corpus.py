@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.corpus import Ends, starts_of
+from tokexp.corpus import Ends, lengths_of, starts_of
 
 ABSENT = -1
 _BATCH_VALUES = 2**20
@@ -76,3 +76,8 @@ class Cells:
     def active(self) -> NDArray[np.bool_]:
         """[episodes, D]"""
         return np.asarray(self.values[starts_of(self.ends)] != ABSENT)
+
+    @property
+    def present_count(self) -> int:
+        """The cells that are not absent."""
+        return int(lengths_of(self.ends) @ self.active.sum(axis=1))

@@ -28,7 +28,7 @@ from tokexp.analysis.bias.places import PlacedIds
 from tokexp.analysis.evaluation import Evaluation, Metrics
 from tokexp.arrays import as_array
 from tokexp.bundle import Bundle
-from tokexp.corpus import IdSequences, Split, lengths_of, starts_of
+from tokexp.corpus import IdSequences, Split, starts_of
 from tokexp.domain import Domain, Normalization, Prepared
 from tokexp.errors import InputError
 from tokexp.settings import Settings
@@ -157,7 +157,7 @@ class ActionDomain(_StepDomain[Episodes]):
 
     def prepare(self, corpus: Episodes, settings: Settings) -> Prepared:
         quantizer, cells = quantizers.fit(corpus, settings)
-        return Prepared(cells, quantizer, _atom_count(cells))
+        return Prepared(cells, quantizer, cells.present_count)
 
     def evaluate(self, tokenizer: Tokenizer, corpus: Episodes, settings: Settings) -> Evaluation:
         return metrics.evaluate_actions(tokenizer, corpus, settings)
@@ -197,7 +197,7 @@ class CellDomain(_StepDomain[Cells]):
 
     def prepare(self, corpus: Cells, settings: Settings) -> Prepared:
         cells = quantizers.chunk_cells(corpus, StepData.of(settings), training=True)
-        return Prepared(cells, None, _atom_count(cells))
+        return Prepared(cells, None, cells.present_count)
 
     def evaluate(self, tokenizer: Tokenizer, corpus: Cells, settings: Settings) -> Evaluation:
         return metrics.evaluate_cells(tokenizer, corpus, settings)
@@ -214,10 +214,6 @@ class CellDomain(_StepDomain[Cells]):
         from tokexp.actions.panels.views import CELLS
 
         return CELLS
-
-
-def _atom_count(cells: Cells) -> int:
-    return int(lengths_of(cells.ends) @ cells.active.sum(axis=1))
 
 
 ACTIONS, CELLS = ActionDomain(), CellDomain()

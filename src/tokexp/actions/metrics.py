@@ -35,7 +35,7 @@ def evaluate_cells(tokenizer: Tokenizer, cells: Cells, settings: Settings, *, is
         decoded = tokenizer.decode_cells(sequences, chunks.active)
         if not (np.array_equal(decoded.ends, chunks.ends) and np.array_equal(decoded.values, chunks.values)):
             raise RoundTripError("Decoding the ids did not give back the cells that were encoded.")
-        return sequences, _cell_count(chunks)
+        return sequences, chunks.present_count
 
     for sequences, atoms in map_blocks(encode, cuts.blocks(len(cells.bins)), settings.thread_count, "evaluating"):
         tally.add(sequences, atoms)
@@ -113,14 +113,14 @@ def _round_trip(tokenizer: ActionTokenizer, chunks: Chunks) -> _Block:
     error = np.ascontiguousarray(missed.T)  # numpy is slow along a short axis
     error /= quantizer.unit[:, None]
     if quantizer.chunk is None:
-        return _Block(sequences, _cell_count(cells), jumps, _Errors(error), _Errors(error[:, :0]))
+        return _Block(sequences, cells.present_count, jumps, _Errors(error), _Errors(error[:, :0]))
     # Only the last chunk of an episode is padded, so there is little to strike out.
     padded = np.flatnonzero(chunks.steps < quantizer.chunk)
     by_chunk = error.reshape(len(error), -1, quantizer.chunk)
     by_chunk[:, padded] = np.where(np.arange(quantizer.chunk) < chunks.steps[padded, None], by_chunk[:, padded], np.nan)
     real = _Errors(error)
     by_chunk[:, padded] = np.nan
-    return _Block(sequences, _cell_count(cells), jumps, real, _Errors(error))
+    return _Block(sequences, cells.present_count, jumps, real, _Errors(error))
 
 
 def _opening(tokenizer: ActionTokenizer, episodes: Episodes) -> dict[str, Any]:
@@ -163,10 +163,6 @@ class _Errors:
             for dimension, value in enumerate(column)
         }
         return each | {"max_error_units": max(map(float, columns["max_error_units"][self.counts > 0]), default=None)}
-
-
-def _cell_count(cells: Cells) -> int:
-    return int(lengths_of(cells.ends) @ cells.active.sum(axis=1))
 
 
 def _rates(cuts: Cuts, tokens: NDArray[np.int64], ends: Ends, data: StepData, is_training: bool) -> Metrics:
